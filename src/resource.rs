@@ -1,0 +1,92 @@
+//! An xDS resource, encoded once and shared by everything that serves it.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use sha2::{Digest as _, Sha256};
+
+/// The resource types that the built-in server serves, in the order that it pushes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ResourceType {
+    Runtime,
+    Cluster,
+    Endpoints,
+    Listener,
+    Extension,
+    Routes,
+}
+
+impl ResourceType {
+    pub const ALL: [Self; 6] =
+        [Self::Runtime, Self::Cluster, Self::Endpoints, Self::Listener, Self::Extension, Self::Routes];
+
+    pub fn url(self) -> &'static str {
+        match self {
+            Self::Runtime => "type.googleapis.com/envoy.service.runtime.v3.Runtime",
+            Self::Cluster => "type.googleapis.com/envoy.config.cluster.v3.Cluster",
+            Self::Endpoints => "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment",
+            Self::Listener => "type.googleapis.com/envoy.config.listener.v3.Listener",
+            Self::Extension => "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig",
+            Self::Routes => "type.googleapis.com/envoy.config.route.v3.RouteConfiguration",
+        }
+    }
+
+    pub fn from_url(url: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|ty| ty.url() == url)
+    }
+}
+
+/// Shows the name of Envoy's message, such as `ClusterLoadAssignment`.
+impl fmt::Display for ResourceType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.url().rsplit('.').next().unwrap_or_default())
+    }
+}
+
+/// What identifies a resource to a proxy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub ty: ResourceType,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(ty: ResourceType, name: impl Into<Arc<str>>) -> Self {
+        Self { ty, name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.ty, self.name)
+    }
+}
+
+/// A hash of content, equal across replicas and restarts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub u128);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).iter().take(16).fold(0, |sum, &byte| sum << 8 | u128::from(byte)))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+/// One Envoy resource, ready to serve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub key: Key,
+    /// The protobuf message. The same config always gives the same bytes.
+    pub body: Bytes,
+    /// What it names, sorted and without repeats: every cluster that it uses, and the endpoint sets,
+    /// route tables and extension configs that it tells the proxy to fetch over ADS.
+    pub references: Vec<Key>,
+    /// The sockets that a listener binds, in a form that is equal when two listeners would collide.
+    pub addresses: Vec<String>,
+}

@@ -1,0 +1,1 @@
+//! The `XdsConfig` object: its schema, and how one becomes resources to serve.
