@@ -5,7 +5,13 @@
 #![allow(missing_docs, reason = "every module is hidden from the API docs")]
 
 #[doc(hidden)]
+pub mod check;
+#[doc(hidden)]
+pub mod envoy;
+#[doc(hidden)]
 pub mod finding;
+#[doc(hidden)]
+pub mod manifest;
 #[doc(hidden)]
 pub mod resource;
 #[doc(hidden)]

@@ -1,0 +1,51 @@
+//! Prints a report for people or for programs.
+
+use super::{Entry, Format, Report};
+use crate::finding::Level;
+
+impl Report {
+    pub fn render(&self, format: Format) -> String {
+        let lines: Vec<_> = match format {
+            Format::Text => self.entries.iter().map(line).chain([self.summary()]).collect(),
+            Format::Json => {
+                let json = serde_json::to_string_pretty(&self.entries).expect("entries are plain data");
+                json.lines().map(str::to_owned).collect()
+            }
+        };
+        lines.iter().map(|line| printable(line) + "\n").collect()
+    }
+
+    fn summary(&self) -> String {
+        let skipped = match self.skipped {
+            0 => String::new(),
+            skipped => format!(" Skipped {} of another kind.", counted(skipped, "object")),
+        };
+        format!(
+            "Checked {} in {}: {}, {}.{skipped}",
+            counted(self.checked, "XdsConfig"),
+            counted(self.files, "file"),
+            counted(self.count(Level::Error), "error"),
+            counted(self.count(Level::Warning), "warning"),
+        )
+    }
+}
+
+fn line(Entry { code, level, namespace, name, message, file, line, .. }: &Entry) -> String {
+    let level = match level {
+        Level::Error => "error",
+        Level::Warning => "warning",
+        Level::Info => "info",
+    };
+    let object = if name.is_empty() { String::new() } else { format!("{namespace}/{name}: ") };
+    format!("{file}:{line}: {level}[{code}]: {object}{message}")
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Escapes what could steer a terminal or reorder its text, in a form that is also valid in JSON.
+fn printable(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if steers(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}

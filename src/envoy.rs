@@ -1,0 +1,68 @@
+//! Envoy's API: turns its YAML into protobuf, checks its field rules, and finds what a resource names.
+//!
+//! `read` makes a `message` tree out of JSON, `enforce` holds that tree to the `rules`, and `wire`
+//! encodes it. `references` and `addresses` work on encoded bytes, so that a resource that was just
+//! compiled and one that was stored are understood by the same code.
+
+mod addresses;
+mod dynamic;
+mod enforce;
+mod hints;
+mod message;
+pub(crate) mod path;
+mod read;
+mod references;
+mod rules;
+mod scalar;
+mod schema;
+mod strictness;
+mod well_known;
+mod wire;
+
+use bytes::Bytes;
+use prost_reflect::DynamicMessage;
+use serde_json::Value as Json;
+
+pub(crate) use self::hints::{BOOTSTRAP_ADVICE, describe, is_bootstrap, nearest, quote};
+pub use self::schema::{LoadError, Schema};
+use crate::{
+    finding::Finding,
+    resource::{Key, Resource, ResourceType},
+};
+
+/// Stored bytes are not the message that they were stored as.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot decode a {ty}: {source}")]
+pub struct InspectError {
+    ty: ResourceType,
+    source: prost::DecodeError,
+}
+
+impl Schema {
+    /// Rebuilds a resource from its bytes, which it neither validates nor changes.
+    pub fn inspect(&self, ty: ResourceType, body: Bytes) -> Result<Resource, InspectError> {
+        let message = DynamicMessage::decode(self.resource(ty), body.clone())
+            .map_err(|source| InspectError { ty, source })?;
+        Ok(Resource {
+            key: Key::new(ty, dynamic::text(&message, name_field(ty))),
+            references: references::of(self, &message),
+            addresses: if ty == ResourceType::Listener { addresses::of(&message) } else { Vec::new() },
+            body,
+        })
+    }
+
+    /// Encodes the resource found at `path`. The bytes are fit to serve only if no finding is an error.
+    pub(crate) fn encode(&self, ty: ResourceType, json: &Json, path: &str) -> (Bytes, Vec<Finding>) {
+        let mut reader = read::Reader::new(self);
+        let message = reader.packed(&self.resource(ty), json, path);
+        let mut findings = reader.findings;
+        let Some(message) = message else { return (Bytes::new(), findings) };
+        findings.extend(enforce::check(self, &message, path));
+        (wire::encode(&message).into(), findings)
+    }
+}
+
+/// The field that holds the name by which a proxy asks for a resource.
+pub(crate) fn name_field(ty: ResourceType) -> &'static str {
+    if ty == ResourceType::Endpoints { "cluster_name" } else { "name" }
+}

@@ -1,0 +1,114 @@
+//! Words for findings: what was found, and what was probably meant.
+
+use prost_reflect::{FieldDescriptor, MessageDescriptor};
+use serde_json::Value as Json;
+
+use super::Schema;
+use crate::finding::Finding;
+
+/// How much of a user's text a finding repeats.
+const MAX_QUOTED_CHARS: usize = 160;
+
+pub(crate) const BOOTSTRAP_ADVICE: &str = "this is an Envoy bootstrap; list each of its listeners and \
+    clusters under spec.resources of an XdsConfig, with an \"@type\" such as \
+    type.googleapis.com/envoy.config.listener.v3.Listener";
+
+pub(crate) fn is_bootstrap(json: &Json) -> bool {
+    ["static_resources", "staticResources", "dynamic_resources", "dynamicResources", "admin", "node"]
+        .iter()
+        .any(|key| json.get(key).is_some())
+}
+
+/// Quotes and escapes a user's text, cutting it short if it is long.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+pub(crate) fn describe(json: &Json) -> String {
+    match json {
+        Json::Null => "nothing".to_owned(),
+        Json::Bool(value) => format!("the boolean {value}"),
+        Json::Number(value) => format!("the number {value}"),
+        Json::String(text) => quote(text),
+        Json::Array(_) => "a list".to_owned(),
+        Json::Object(_) => "a mapping".to_owned(),
+    }
+}
+
+/// The candidate that `word` is most likely a slip for, if any is close.
+pub(crate) fn nearest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    if word.is_empty() || word.len() > MAX_QUOTED_CHARS {
+        return None;
+    }
+    let plain = |text: &str| text.to_ascii_lowercase().replace(['_', '-'], "");
+    let word = plain(word);
+    let tolerance = (word.len() / 3).clamp(1, 6);
+    candidates
+        .into_iter()
+        .filter_map(|candidate| {
+            let other = plain(candidate.as_ref());
+            if other.len().abs_diff(word.len()) <= tolerance {
+                let distance = strsim::osa_distance(&word, &other);
+                if distance <= tolerance {
+                    return Some((distance, candidate));
+                }
+            }
+            let is_part = word.len() >= 4 && (other.starts_with(&word) || other.ends_with(&word));
+            is_part.then(|| (tolerance + other.len(), candidate))
+        })
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// Explains a key that `message` does not have, and gives the field that was probably meant.
+pub(super) fn unknown_field(message: &MessageDescriptor, key: &str) -> (String, Option<FieldDescriptor>) {
+    let names: Vec<_> = message.fields().map(|field| field.name().to_owned()).collect();
+    let meant = nearest(key, &names).and_then(|name| message.get_field_by_name(name));
+    let is_camel_case = !key.contains('_') && key.chars().skip(1).any(|c| c.is_ascii_uppercase());
+    let hint = match &meant {
+        Some(field) if is_camel_case => format!("; did you mean {:?}?", field.json_name()),
+        Some(field) => format!("; did you mean {:?}?", field.name()),
+        None if key == "config" && names.iter().any(|name| name == "typed_config") => {
+            "; the v3 API has \"typed_config\", with an \"@type\"".to_owned()
+        }
+        None if (1..=8).contains(&names.len()) => format!("; it has {}", names.join(", ")),
+        None => String::new(),
+    };
+    (format!("{} has no field {}{hint}", message.name(), quote(key)), meant)
+}
+
+impl Schema {
+    /// Explains a type URL that names no known message.
+    pub(crate) fn unknown_type(&self, url: &str, path: String) -> Finding {
+        let name = url.rsplit('/').next().unwrap_or_default();
+        let last_word = |name: &str| name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+        let short = last_word(name);
+        let known: Vec<_> =
+            self.pool().all_messages().map(|message| message.full_name().to_owned()).collect();
+        let namesake = || {
+            let namesakes = known.iter().filter(|known| last_word(known) == short);
+            namesakes.min_by_key(|known| strsim::levenshtein(name, known))
+        };
+        let suggest = |near: Option<&String>| {
+            near.map_or_else(|| ".".to_owned(), |near| format!("; did you mean type.googleapis.com/{near}?"))
+        };
+        if name.len() > MAX_QUOTED_CHARS {
+            return Finding::error("UnknownType", path, format!("unknown type {}", quote(name)));
+        }
+        if name.starts_with("envoy.") && name.split('.').any(|part| part.starts_with("v2")) {
+            let cause = format!("{} is from the v2 API, which Envoy has removed", quote(name));
+            return Finding::error("V2Type", path, cause + &suggest(namesake()));
+        }
+        let slip = nearest(name, &known).filter(|near| strsim::osa_distance(name, near) <= 3);
+        let cause = format!(
+            "unknown type {}{} For a custom or contrib extension, pass its descriptors with --descriptors \
+             or wrap its config in a TypedStruct",
+            quote(name),
+            suggest(slip.or_else(namesake)),
+        );
+        Finding::error("UnknownType", path, cause)
+    }
+}

@@ -1,0 +1,141 @@
+//! Finds the other resources that a resource names.
+
+use std::collections::BTreeSet;
+
+use prost_reflect::{DynamicMessage, FieldDescriptor, ReflectMessage as _, Value};
+
+use super::{
+    Schema,
+    dynamic::{child, children, get, text},
+    read::Reader,
+    well_known::is_typed_struct,
+    wire,
+};
+use crate::resource::{Key, ResourceType};
+
+/// Each `Any` is decoded afresh, so the decoder's own limit does not bound their nesting.
+const MAX_DEPTH: usize = 200;
+/// `Cluster.DiscoveryType.EDS`.
+const EDS: Value = Value::EnumNumber(3);
+
+pub(super) fn of(schema: &Schema, resource: &DynamicMessage) -> Vec<Key> {
+    let mut search = Search { schema, found: BTreeSet::new() };
+    search.message(resource, 0);
+    search.found.into_iter().collect()
+}
+
+struct Search<'s> {
+    schema: &'s Schema,
+    found: BTreeSet<Key>,
+}
+
+impl Search<'_> {
+    fn add(&mut self, ty: ResourceType, name: &str) {
+        if !name.is_empty() {
+            self.found.insert(Key::new(ty, name));
+        }
+    }
+
+    fn message(&mut self, message: &DynamicMessage, depth: usize) {
+        match message.descriptor().full_name() {
+            _ if depth > MAX_DEPTH => {}
+            // Data, on which the proxy does not act.
+            "envoy.config.core.v3.Metadata" | "google.protobuf.Struct" => {}
+            "google.protobuf.Any" => {
+                if let Some(payload) = self.unpack(message) {
+                    self.message(&payload, depth + 1);
+                }
+            }
+            name => {
+                self.subscriptions(name, message);
+                for (field, value) in message.fields() {
+                    self.value(&field, value, depth + 1);
+                }
+            }
+        }
+    }
+
+    fn value(&mut self, field: &FieldDescriptor, value: &Value, depth: usize) {
+        match value {
+            Value::String(name) if names_a_cluster(field) => self.add(ResourceType::Cluster, name),
+            Value::Message(message) => self.message(message, depth),
+            Value::List(items) => items.iter().for_each(|item| self.value(field, item, depth)),
+            Value::Map(entries) => entries.values().for_each(|item| self.value(field, item, depth)),
+            _ => {}
+        }
+    }
+
+    /// Notes what this message makes the proxy ask us for.
+    fn subscriptions(&mut self, type_name: &str, message: &DynamicMessage) {
+        match type_name {
+            "envoy.config.cluster.v3.Cluster" => {
+                let is_eds = get(message, "type") == Some(&EDS)
+                    || child(message, "cluster_type")
+                        .is_some_and(|ty| text(ty, "name") == "envoy.cluster.eds");
+                if let Some(eds) =
+                    child(message, "eds_cluster_config").filter(|eds| is_eds && is_ours(eds, "eds_config"))
+                {
+                    let service = text(eds, "service_name");
+                    self.add(
+                        ResourceType::Endpoints,
+                        if service.is_empty() { text(message, "name") } else { service },
+                    );
+                }
+            }
+            "envoy.extensions.filters.network.http_connection_manager.v3.Rds"
+                if is_ours(message, "config_source") =>
+            {
+                self.add(ResourceType::Routes, text(message, "route_config_name"));
+            }
+            "envoy.extensions.filters.network.http_connection_manager.v3.ScopedRoutes"
+                if is_ours(message, "rds_config_source") =>
+            {
+                let list = child(message, "scoped_route_configurations_list");
+                for scope in list.into_iter().flat_map(|list| children(list, "scoped_route_configurations")) {
+                    if get(scope, "on_demand").is_none() && get(scope, "route_configuration").is_none() {
+                        self.add(ResourceType::Routes, text(scope, "route_configuration_name"));
+                    }
+                }
+            }
+            // Every kind of filter spells these two fields alike.
+            _ => {
+                if child(message, "config_discovery").is_some_and(|source| is_ours(source, "config_source")) {
+                    self.add(ResourceType::Extension, text(message, "name"));
+                }
+            }
+        }
+    }
+
+    /// Opens an `Any`, and the `TypedStruct` in it if there is one. An unknown type stays shut.
+    fn unpack(&self, any: &DynamicMessage) -> Option<DynamicMessage> {
+        let descriptor = self.schema.by_url(text(any, "type_url"))?;
+        let payload = DynamicMessage::decode(descriptor, get(any, "value")?.as_bytes()?.clone()).ok()?;
+        if !is_typed_struct(&payload.descriptor()) {
+            return Some(payload);
+        }
+        let descriptor = self.schema.by_url(text(&payload, "type_url"))?;
+        let json = serde_json::to_value(child(&payload, "value")?).ok()?;
+        let content = Reader::new(self.schema).message(&descriptor, &json, "")?;
+        DynamicMessage::decode(descriptor, wire::encode(&content).as_slice()).ok()
+    }
+}
+
+/// Whether the config source in `field` is the server that sent the resource.
+fn is_ours(message: &DynamicMessage, field: &str) -> bool {
+    child(message, field).is_some_and(|source| get(source, "ads").is_some() || get(source, "self").is_some())
+}
+
+fn names_a_cluster(field: &FieldDescriptor) -> bool {
+    let owner = field.parent_message();
+    field.full_name().starts_with("envoy.")
+        && match field.name() {
+            "cluster" => owner.name() != "Node",
+            "collector_cluster" | "default_cluster" | "override_upstream_cluster" | "cluster_names" => true,
+            "cluster_name" => owner.name() == "EnvoyGrpc",
+            "clusters" => owner.package_name() == "envoy.extensions.clusters.aggregate.v3",
+            "name" => {
+                matches!(owner.name(), "ClusterWeight" | "ClusterEntry")
+            }
+            _ => false,
+        }
+}

@@ -1,0 +1,89 @@
+//! The message types that rollcall knows, and their field rules.
+
+use std::{collections::HashMap, fmt, fs, io, path::PathBuf};
+
+use prost_reflect::{DescriptorError, DescriptorPool, MessageDescriptor};
+
+use super::rules::MessageRules;
+use crate::resource::ResourceType;
+
+const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot read descriptors from {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error(
+        "{} is not a complete FileDescriptorSet ({cause}); make one with \
+         `protoc --include_imports --descriptor_set_out=FILE`",
+        path.display()
+    )]
+    Decode { path: PathBuf, cause: DescriptorError },
+}
+
+/// Envoy's API and any custom extension types. Load it once and share it.
+pub struct Schema {
+    pool: DescriptorPool,
+    /// By the message's full name, for those that have any.
+    rules: HashMap<String, MessageRules>,
+}
+
+impl Schema {
+    /// Adds each `FileDescriptorSet` to the built-in types. A `.proto` file that is already known
+    /// keeps its first definition.
+    pub fn load(extra_descriptor_files: &[PathBuf]) -> Result<Self, LoadError> {
+        let mut pool = DescriptorPool::decode(BUILT_IN).expect("the build script wrote a complete set");
+        for path in extra_descriptor_files {
+            let set = fs::read(path).map_err(|cause| LoadError::Read { path: path.clone(), cause })?;
+            pool.decode_file_descriptor_set(set.as_slice())
+                .map_err(|cause| LoadError::Decode { path: path.clone(), cause })?;
+        }
+        let rules = pool
+            .all_messages()
+            .filter_map(|message| Some((message.full_name().to_owned(), MessageRules::of(&message)?)))
+            .collect();
+        Ok(Self { pool, rules })
+    }
+
+    pub(super) fn pool(&self) -> &DescriptorPool {
+        &self.pool
+    }
+
+    /// Protobuf ignores all of a type URL up to its last slash.
+    pub(crate) fn by_url(&self, url: &str) -> Option<MessageDescriptor> {
+        self.pool.get_message_by_name(url.rsplit('/').next()?)
+    }
+
+    pub(super) fn resource(&self, ty: ResourceType) -> MessageDescriptor {
+        self.by_url(ty.url()).expect("the built-in types include every resource type")
+    }
+
+    pub(super) fn rules(&self, message: &MessageDescriptor) -> Option<&MessageRules> {
+        self.rules.get(message.full_name())
+    }
+}
+
+impl fmt::Debug for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Schema").field("files", &self.pool.files().len()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rule_in_envoys_api_is_implemented() {
+        let schema = Schema::load(&[]).unwrap();
+        assert!(schema.rules.len() > 500, "only {} messages have rules", schema.rules.len());
+        let lacking: Vec<_> = schema
+            .rules
+            .iter()
+            .flat_map(|(message, rules)| {
+                rules.unsupported.iter().map(move |rule| format!("{message}: {rule}"))
+            })
+            .collect();
+        assert_eq!(lacking, [""; 0]);
+    }
+}

@@ -1,0 +1,202 @@
+//! Builds documents from the YAML parser's events, with aliases and merge keys, within limits.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value as Json;
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{
+    ParseError,
+    node::{Content, Node},
+    scalar,
+};
+use crate::envoy::quote;
+
+const MAX_DEPTH: usize = 128;
+/// Both count a file with its aliases expanded.
+const MAX_VALUES: usize = 2_000_000;
+const MAX_TEXT_BYTES: usize = 64 << 20;
+
+pub(super) fn parse(text: &str) -> Result<Vec<Node>, ParseError> {
+    let mut builder = Builder {
+        text,
+        parser: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        used: Extent::default(),
+    };
+    let mut documents = Vec::new();
+    loop {
+        match builder.next()? {
+            (Event::StreamEnd, _) => return Ok(documents),
+            (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
+            (event, line) => documents.push(builder.node(event, line, 0)?),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    values: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+struct Builder<'t> {
+    text: &'t str,
+    parser: Parser<'t, StrInput<'t>>,
+    anchors: HashMap<usize, (Node, Extent)>,
+    /// Totals for the file, and the greatest depth reached within the node being built.
+    used: Extent,
+}
+
+impl<'t> Builder<'t> {
+    fn next(&mut self) -> Result<(Event<'t>, usize), ParseError> {
+        loop {
+            match self.parser.next() {
+                Some(Ok((Event::Comment(..), _))) => {}
+                Some(Ok((event, span))) => return Ok((event, span.start.line())),
+                Some(Err(error)) => return Err(self.syntax_error(error.marker().line(), &error.info())),
+                None => return Ok((Event::StreamEnd, self.text.lines().count())),
+            }
+        }
+    }
+
+    fn syntax_error(&self, line: usize, cause: &str) -> ParseError {
+        let line = line.clamp(1, self.text.lines().count().max(1));
+        let source = self.text.lines().nth(line - 1).unwrap_or_default();
+        let hint = if source.trim_start_matches([' ', '-']).starts_with("@type") {
+            "; write \"@type\" in quotes"
+        } else if source.trim_start_matches(' ').starts_with('\t') {
+            "; indent with spaces, not tabs"
+        } else {
+            ""
+        };
+        ParseError::syntax(line, format!("not valid YAML or JSON: {cause}{hint}"))
+    }
+
+    fn spend(&mut self, extent: Extent, line: usize) -> Result<(), ParseError> {
+        self.used.values += extent.values;
+        self.used.bytes += extent.bytes;
+        self.used.depth = self.used.depth.max(extent.depth);
+        if extent.depth > MAX_DEPTH {
+            return Err(ParseError::new(
+                "TooDeep",
+                line,
+                format!("nested more than {MAX_DEPTH} levels deep"),
+            ));
+        }
+        if self.used.values > MAX_VALUES || self.used.bytes > MAX_TEXT_BYTES {
+            let cause = format!(
+                "with its aliases expanded, the file holds more than {MAX_VALUES} values or {} MiB of text",
+                MAX_TEXT_BYTES >> 20
+            );
+            return Err(ParseError::new("TooLarge", line, cause));
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, event: Event<'t>, line: usize, depth: usize) -> Result<Node, ParseError> {
+        let before = self.used;
+        self.used.depth = depth;
+        self.spend(
+            Extent { values: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()), depth },
+            line,
+        )?;
+        let anchor = event.anchor_id();
+        let node = match event {
+            Event::Scalar(text, style, _, tag) => {
+                Node::new(line, Content::Scalar(typed(&text, style, tag.as_deref())))
+            }
+            Event::SequenceStart(..) => Node::new(line, self.list(depth + 1)?),
+            Event::MappingStart(..) => Node::new(line, self.mapping(depth + 1)?),
+            Event::Alias(anchor) => {
+                let Some((node, extent)) = self.anchors.get(&anchor).cloned() else {
+                    return Err(ParseError::syntax(line, "an alias refers to the value that it is in"));
+                };
+                self.spend(Extent { depth: depth + extent.depth, ..extent }, line)?;
+                Node { line, ..node }
+            }
+            _ => return Err(ParseError::syntax(line, "the file ends in the middle of a value")),
+        };
+        if let Some(anchor) = anchor {
+            let extent = Extent {
+                values: self.used.values - before.values,
+                bytes: self.used.bytes - before.bytes,
+                depth: self.used.depth - depth,
+            };
+            self.anchors.insert(anchor, (node.clone(), extent));
+        }
+        self.used.depth = self.used.depth.max(before.depth);
+        Ok(node)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Content, ParseError> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Content::List(items)),
+                (event, line) => items.push(self.node(event, line, depth)?),
+            }
+        }
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<Content, ParseError> {
+        let mut entries = BTreeMap::new();
+        let mut merged = BTreeMap::new();
+        loop {
+            let (event, line) = self.next()?;
+            if matches!(event, Event::MappingEnd) {
+                merged.append(&mut entries);
+                return Ok(Content::Mapping(merged));
+            }
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let key = key_text(&self.node(event, line, depth)?)?;
+            let (event, value_line) = self.next()?;
+            let value = Node { line, ..self.node(event, value_line, depth)? };
+            if is_merge {
+                merge(&value, &mut merged)?;
+            } else if let Some(first) = entries.insert(key.clone(), value) {
+                let cause = format!(
+                    "the key {} is already set on line {}; is a \"-\" or \"---\" missing?",
+                    quote(&key),
+                    first.line
+                );
+                return Err(ParseError::new("DuplicateKey", line, cause));
+            }
+        }
+    }
+}
+
+fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Json {
+    let is_resolved = match tag {
+        Some(tag) => matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")),
+        None => style == ScalarStyle::Plain,
+    };
+    if is_resolved { scalar::resolve(text) } else { text.into() }
+}
+
+fn key_text(key: &Node) -> Result<String, ParseError> {
+    match &*key.content {
+        Content::Scalar(Json::String(text)) => Ok(text.clone()),
+        Content::Scalar(other) => Ok(other.to_string()),
+        _ => {
+            Err(ParseError::syntax(key.line, "a key must be text; is this a template that was not rendered?"))
+        }
+    }
+}
+
+/// Of several merged mappings, the first that has a key supplies it.
+fn merge(source: &Node, merged: &mut BTreeMap<String, Node>) -> Result<(), ParseError> {
+    match &*source.content {
+        Content::Mapping(entries) => {
+            for (key, value) in entries {
+                merged.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+            Ok(())
+        }
+        Content::List(sources) => sources.iter().try_for_each(|source| merge(source, merged)),
+        Content::Scalar(_) => {
+            Err(ParseError::syntax(source.line, "\"<<\" merges a mapping or a list of mappings"))
+        }
+    }
+}
