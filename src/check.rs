@@ -4,6 +4,7 @@ mod render;
 mod review;
 
 use std::{
+    collections::HashSet,
     io::{self, Read, Write as _},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -63,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// Reads and reviews what `args` names. A file that does not parse is a finding, not a failure.
 pub fn report(args: &Args, mut stdin: impl Read) -> anyhow::Result<Report> {
     let mut sources = Vec::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for path in &args.paths {
         if path == Path::new("-") {
             let name = Path::new("<stdin>");

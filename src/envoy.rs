@@ -5,6 +5,7 @@
 //! compiled and one that was stored are understood by the same code.
 
 mod addresses;
+mod descriptor_set;
 mod dynamic;
 mod enforce;
 mod hints;

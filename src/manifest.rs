@@ -60,6 +60,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
     for root in yaml::parse(&text)? {
         document::collect(&root, &mut documents)?;
     }
+    documents.last().map_or(Ok(()), Document::check_complete)?;
     Ok(documents)
 }
 

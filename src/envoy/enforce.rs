@@ -15,6 +15,9 @@ use super::{
 };
 use crate::finding::{Finding, Level};
 
+/// Envoy counts a duration in nanoseconds, in 64 bits.
+const TOO_LONG: i128 = i64::MAX as i128 / NANOS_PER_SECOND * NANOS_PER_SECOND;
+
 pub(super) fn check(schema: &Schema, message: &Message<'_>, path: &str) -> Vec<Finding> {
     let mut enforcer = Enforcer { schema, findings: Vec::new(), level: Level::Error };
     enforcer.message(message, path, None);
@@ -48,6 +51,9 @@ impl Enforcer<'_> {
         let rules = self.schema.rules(&message.descriptor);
         if let Some(rules) = rules {
             self.unset_fields(message, rules, path);
+        }
+        if let Some(cause) = strictness::lack_of_type(message) {
+            self.findings.push(Finding::warning("MissingConfig", path, cause));
         }
         let is_optional = message.scalar("is_optional") == Some(&Scalar::Bool(true));
         for (number, field) in &message.fields {
@@ -149,13 +155,16 @@ impl Enforcer<'_> {
                     self.payload(payload, &item.path, slot);
                 }
             }
-            // Envoy refuses a negative duration whether or not the field has a rule.
-            Form::Duration => {
-                let is_reported = self.findings.last().is_some_and(|last| last.path == item.path);
-                if let Some(value @ Scalar::Duration(..0)) = comparable(&item.value).filter(|_| !is_reported)
-                {
-                    self.report("FieldRule", &item.path, format!("must not be negative, found {value}"));
-                }
+            // Envoy bounds every duration, whether or not the field has a rule.
+            Form::Duration if self.findings.last().is_none_or(|last| last.path != item.path) => {
+                let cause = match comparable(&item.value) {
+                    Some(value @ Scalar::Duration(..0)) => format!("must not be negative, found {value}"),
+                    Some(value @ Scalar::Duration(TOO_LONG..)) => {
+                        format!("must be less than {}, found {value}", Scalar::Duration(TOO_LONG))
+                    }
+                    _ => return,
+                };
+                self.report("FieldRule", &item.path, cause);
             }
             _ => {}
         }
@@ -165,9 +174,11 @@ impl Enforcer<'_> {
         if is_typed_struct(&payload.descriptor) {
             return self.typed_struct(payload, path, slot);
         }
-        self.scoped(strictness::is_checked(slot, &payload.descriptor), |this| {
-            this.message(payload, path, None)
-        });
+        if let Some(cause) = strictness::misplacement(slot, &payload.descriptor) {
+            self.report("MisplacedExtension", &path::key(path, "@type"), cause);
+        }
+        let is_checked = strictness::is_checked(slot, &payload.descriptor);
+        self.scoped(is_checked, |this| this.message(payload, path, None));
     }
 
     /// The proxy converts a `TypedStruct` itself, so a type that is unknown here is no fault.

@@ -8,6 +8,8 @@ use crate::finding::Finding;
 
 /// How much of a user's text a finding repeats.
 const MAX_QUOTED_CHARS: usize = 160;
+/// The most edits between a mistyped type name and the one that is suggested.
+const MAX_TYPE_SLIP: usize = 3;
 
 pub(crate) const BOOTSTRAP_ADVICE: &str = "this is an Envoy bootstrap; list each of its listeners and \
     clusters under spec.resources of an XdsConfig, with an \"@type\" such as \
@@ -88,9 +90,11 @@ impl Schema {
         let short = last_word(name);
         let known: Vec<_> =
             self.pool().all_messages().map(|message| message.full_name().to_owned()).collect();
+        // A name that many extensions share, such as `Config`, says nothing about which was meant.
         let namesake = || {
-            let namesakes = known.iter().filter(|known| last_word(known) == short);
-            namesakes.min_by_key(|known| strsim::levenshtein(name, known))
+            let namesakes: Vec<_> = known.iter().filter(|known| last_word(known) == short).collect();
+            let is_telling = namesakes.len() <= 4;
+            namesakes.into_iter().filter(|_| is_telling).min_by_key(|known| strsim::levenshtein(name, known))
         };
         let suggest = |near: Option<&String>| {
             near.map_or_else(|| ".".to_owned(), |near| format!("; did you mean type.googleapis.com/{near}?"))
@@ -102,7 +106,10 @@ impl Schema {
             let cause = format!("{} is from the v2 API, which Envoy has removed", quote(name));
             return Finding::error("V2Type", path, cause + &suggest(namesake()));
         }
-        let slip = nearest(name, &known).filter(|near| strsim::osa_distance(name, near) <= 3);
+        let slip = (known.iter().filter(|known| known.len().abs_diff(name.len()) <= MAX_TYPE_SLIP))
+            .map(|known| (strsim::osa_distance(name, known), known))
+            .min()
+            .and_then(|(distance, known)| (distance <= MAX_TYPE_SLIP).then_some(known));
         let cause = format!(
             "unknown type {}{} For a custom or contrib extension, pass its descriptors with --descriptors \
              or wrap its config in a TypedStruct",

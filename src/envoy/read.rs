@@ -12,7 +12,7 @@ use super::{
 use crate::finding::Finding;
 
 /// Suggestions cost time, so reading stops after this many faults.
-const MAX_ERRORS: usize = 100;
+const MAX_ERRORS: usize = 60;
 
 pub(super) struct Reader<'s> {
     pub schema: &'s Schema,

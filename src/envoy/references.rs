@@ -131,7 +131,7 @@ fn names_a_cluster(field: &FieldDescriptor) -> bool {
         && match field.name() {
             "cluster" => owner.name() != "Node",
             "collector_cluster" | "default_cluster" | "override_upstream_cluster" | "cluster_names" => true,
-            "cluster_name" => owner.name() == "EnvoyGrpc",
+            "cluster_name" => matches!(owner.name(), "EnvoyGrpc" | "ClusterWeight"),
             "clusters" => owner.package_name() == "envoy.extensions.clusters.aggregate.v3",
             "name" => {
                 matches!(owner.name(), "ClusterWeight" | "ClusterEntry")

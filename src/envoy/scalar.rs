@@ -108,10 +108,10 @@ fn within(json: &Json, range: RangeInclusive<i128>) -> Result<Scalar, Refusal> {
 
 fn enumerated(values: &EnumDescriptor, json: &Json) -> Result<i32, Refusal> {
     let name = json.as_str().unwrap_or_default();
-    let named = values
+    let by_name = values
         .get_value_by_name(name)
         .or_else(|| values.values().find(|value| value.name().eq_ignore_ascii_case(name)));
-    named.map(|value| value.number()).or_else(|| integer(json)?.try_into().ok()).ok_or_else(|| {
+    by_name.map(|value| value.number()).or_else(|| integer(json)?.try_into().ok()).ok_or_else(|| {
         let names: Vec<_> = values.values().map(|value| value.name().to_owned()).collect();
         let hint = match nearest(name, &names) {
             _ if json.is_boolean() => " (YAML reads a bare on, off, yes or no that way: quote it)".to_owned(),

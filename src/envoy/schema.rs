@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, fs, io, path::PathBuf};
 
 use prost_reflect::{DescriptorError, DescriptorPool, MessageDescriptor};
 
-use super::rules::MessageRules;
+use super::{descriptor_set, rules::MessageRules};
 use crate::resource::ResourceType;
 
 const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -19,6 +19,8 @@ pub enum LoadError {
         path.display()
     )]
     Decode { path: PathBuf, cause: DescriptorError },
+    #[error("{} redefines Envoy's API in a way that leaves no {ty}", path.display())]
+    Incompatible { path: PathBuf, ty: ResourceType },
 }
 
 /// Envoy's API and any custom extension types. Load it once and share it.
@@ -29,14 +31,16 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// Adds each `FileDescriptorSet` to the built-in types. A `.proto` file that is already known
-    /// keeps its first definition.
+    /// Adds each `FileDescriptorSet` to the built-in types.
     pub fn load(extra_descriptor_files: &[PathBuf]) -> Result<Self, LoadError> {
         let mut pool = DescriptorPool::decode(BUILT_IN).expect("the build script wrote a complete set");
         for path in extra_descriptor_files {
             let set = fs::read(path).map_err(|cause| LoadError::Read { path: path.clone(), cause })?;
-            pool.decode_file_descriptor_set(set.as_slice())
+            pool = descriptor_set::merge(pool, &set)
                 .map_err(|cause| LoadError::Decode { path: path.clone(), cause })?;
+            if let Some(ty) = ResourceType::ALL.into_iter().find(|ty| by_url(&pool, ty.url()).is_none()) {
+                return Err(LoadError::Incompatible { path: path.clone(), ty });
+            }
         }
         let rules = pool
             .all_messages()
@@ -49,18 +53,22 @@ impl Schema {
         &self.pool
     }
 
-    /// Protobuf ignores all of a type URL up to its last slash.
     pub(crate) fn by_url(&self, url: &str) -> Option<MessageDescriptor> {
-        self.pool.get_message_by_name(url.rsplit('/').next()?)
+        by_url(&self.pool, url)
     }
 
     pub(super) fn resource(&self, ty: ResourceType) -> MessageDescriptor {
-        self.by_url(ty.url()).expect("the built-in types include every resource type")
+        self.by_url(ty.url()).expect("loading checked for every resource type")
     }
 
     pub(super) fn rules(&self, message: &MessageDescriptor) -> Option<&MessageRules> {
         self.rules.get(message.full_name())
     }
+}
+
+/// Protobuf ignores all of a type URL up to its last slash.
+fn by_url(pool: &DescriptorPool, url: &str) -> Option<MessageDescriptor> {
+    pool.get_message_by_name(url.rsplit('/').next()?)
 }
 
 impl fmt::Debug for Schema {

@@ -108,10 +108,16 @@ impl Document {
         if !namespace.is_null() && !namespace.as_str().is_some_and(is_namespace) {
             return refuse("metadata.namespace", "a name of lower-case letters, digits and \"-\"", namespace);
         }
-        // This is how a file looks when it is cut short, and serving it would remove every resource.
+        Ok(())
+    }
+
+    /// Refuses the last object of a file if the file looks cut short, because serving what is left
+    /// would take every resource away.
+    pub(super) fn check_complete(&self) -> Result<(), ParseError> {
         let spec = &self.value["spec"];
-        if spec.is_null() || spec.get("resources").is_some_and(Json::is_null) {
-            let cause = "the object stops before its resources; if it is meant to have none, write \"resources: []\" under spec";
+        if self.is_xdsconfig() && (spec.is_null() || spec.get("resources").is_some_and(Json::is_null)) {
+            let cause = "the file stops before this object's resources; if it is meant to have none, write \
+                         \"resources: []\" under spec";
             return Err(self.error("Incomplete", "spec.resources", cause));
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
@@ -18,20 +19,34 @@ const MAX_VALUES: usize = 2_000_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, ParseError> {
-    let mut builder = Builder {
-        text,
-        parser: Parser::new_from_str(text),
-        anchors: HashMap::new(),
-        used: Extent::default(),
-    };
     let mut documents = Vec::new();
-    loop {
-        match builder.next()? {
-            (Event::StreamEnd, _) => return Ok(documents),
-            (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
-            (event, line) => documents.push(builder.node(event, line, 0)?),
+    let (mut used, mut lines_before) = (Extent::default(), 0);
+    for text in streams(text) {
+        let parser = Parser::new_from_str(text);
+        let mut builder = Builder { text, lines_before, parser, anchors: HashMap::new(), used };
+        loop {
+            match builder.next()? {
+                (Event::StreamEnd, _) => break,
+                (Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, _) => {}
+                (event, line) => documents.push(builder.node(event, line, 0)?),
+            }
         }
+        used = builder.used;
+        lines_before += text.matches('\n').count();
     }
+    Ok(documents)
+}
+
+/// JSON objects in a row, as `jq` prints them and kubectl takes them, are not one YAML stream.
+fn streams(text: &str) -> Vec<&str> {
+    let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while text[start..].trim_start().starts_with('{') && matches!(objects.next(), Some(Ok(_))) {
+        parts.push(&text[start..objects.byte_offset()]);
+        start = objects.byte_offset();
+    }
+    parts.push(&text[start..]);
+    parts
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,6 +58,7 @@ struct Extent {
 
 struct Builder<'t> {
     text: &'t str,
+    lines_before: usize,
     parser: Parser<'t, StrInput<'t>>,
     anchors: HashMap<usize, (Node, Extent)>,
     /// Totals for the file, and the greatest depth reached within the node being built.
@@ -54,9 +70,9 @@ impl<'t> Builder<'t> {
         loop {
             match self.parser.next() {
                 Some(Ok((Event::Comment(..), _))) => {}
-                Some(Ok((event, span))) => return Ok((event, span.start.line())),
+                Some(Ok((event, span))) => return Ok((event, self.lines_before + span.start.line())),
                 Some(Err(error)) => return Err(self.syntax_error(error.marker().line(), &error.info())),
-                None => return Ok((Event::StreamEnd, self.text.lines().count())),
+                None => return Ok((Event::StreamEnd, self.lines_before + self.text.lines().count())),
             }
         }
     }
@@ -71,7 +87,7 @@ impl<'t> Builder<'t> {
         } else {
             ""
         };
-        ParseError::syntax(line, format!("not valid YAML or JSON: {cause}{hint}"))
+        ParseError::syntax(self.lines_before + line, format!("not valid YAML or JSON: {cause}{hint}"))
     }
 
     fn spend(&mut self, extent: Extent, line: usize) -> Result<(), ParseError> {

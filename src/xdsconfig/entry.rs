@@ -27,7 +27,10 @@ pub(super) fn read(schema: &Schema, json: &Json, at: &str, findings: &mut Vec<Fi
         }
         Ok(resource) if resource.key.name.is_empty() => {
             found.retain(|finding| finding.path != name_at || finding.code == "InvalidValue");
-            if !found.iter().any(|finding| finding.path == name_at) {
+            // A name that is misspelt or of the wrong type has been reported already.
+            let keys = json.as_object().into_iter().flat_map(|entries| entries.keys());
+            let written_at = envoy::nearest(envoy::name_field(ty), keys).map(|key| path::key(at, key));
+            if !found.iter().any(|finding| Some(&finding.path) == written_at.as_ref()) {
                 let cause = format!("a {ty} needs a {}, by which proxies know it", envoy::name_field(ty));
                 found.push(Finding::error("MissingName", name_at, cause));
             }

@@ -62,7 +62,7 @@ impl Constraint {
     }
 
     pub(in crate::envoy) fn broken_by_size(&self, size: usize) -> Option<String> {
-        let (side, limit, unit) = match *self {
+        let (extreme, limit, unit) = match *self {
             Self::AtLeast(1, _) if size == 0 => return Some("must not be empty".to_owned()),
             Self::AtLeast(limit, unit) if size < limit => ("least", limit, unit),
             Self::AtMost(limit, unit) if size > limit => ("most", limit, unit),
@@ -74,7 +74,7 @@ impl Constraint {
             Unit::Item => "item",
         };
         let plural = if limit == 1 { "" } else { "s" };
-        Some(format!("must have at {side} {limit} {unit}{plural}, found {size}"))
+        Some(format!("must have at {extreme} {limit} {unit}{plural}, found {size}"))
     }
 
     fn unmet_by_text(&self, text: &str) -> Option<String> {
