@@ -17,7 +17,7 @@ pub struct Source {
     pub documents: Result<Vec<Document>, ParseError>,
 }
 
-/// A finding and its place. For a file that does not parse, `kind`, `namespace` and `name` are empty.
+/// A finding and its place. For one about a whole file, `kind`, `namespace` and `name` are empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Entry {
     pub code: &'static str,
@@ -62,8 +62,20 @@ pub fn review(schema: &Schema, sources: &[Source], root_namespace: &str) -> Repo
     let mut report = Report { files: sources.len(), ..Report::default() };
     let mut objects = Vec::new();
     for Source { file, documents } in sources {
-        if let Err(error) = documents {
-            report.entries.push(unparsed(file, error));
+        match documents {
+            Err(error) => {
+                report.entries.push(about_file(file, error.code, Level::Error, error.line, &error.cause))
+            }
+            Ok(documents) if documents.is_empty() => {
+                report.entries.push(about_file(
+                    file,
+                    "EmptyFile",
+                    Level::Warning,
+                    1,
+                    "the file holds no object",
+                ));
+            }
+            Ok(_) => {}
         }
         for document in documents.iter().flatten() {
             if document.is_xdsconfig() {
@@ -120,15 +132,7 @@ impl Object<'_> {
     }
 }
 
-fn unparsed(file: &str, error: &ParseError) -> Entry {
-    Entry {
-        code: error.code,
-        level: Level::Error,
-        kind: String::new(),
-        namespace: String::new(),
-        name: String::new(),
-        message: error.cause.clone(),
-        file: file.to_owned(),
-        line: error.line,
-    }
+fn about_file(file: &str, code: &'static str, level: Level, line: usize, cause: &str) -> Entry {
+    let (kind, namespace, name) = Default::default();
+    Entry { code, level, kind, namespace, name, message: cause.to_owned(), file: file.to_owned(), line }
 }

@@ -79,14 +79,14 @@ impl<'t> Builder<'t> {
 
     fn syntax_error(&self, line: usize, cause: &str) -> ParseError {
         let line = line.clamp(1, self.text.lines().count().max(1));
-        let source = self.text.lines().nth(line - 1).unwrap_or_default();
-        let hint = if source.trim_start_matches([' ', '-']).starts_with("@type") {
-            "; write \"@type\" in quotes"
-        } else if source.trim_start_matches(' ').starts_with('\t') {
-            "; indent with spaces, not tabs"
-        } else {
-            ""
-        };
+        // The parser often notices a slip only a line or two later, or blames the line before it.
+        let nearby = (1..).zip(self.text.lines()).skip(line.saturating_sub(3)).take(4);
+        let hint = nearby
+            .filter_map(|(number, text)| {
+                Some(format!("; line {} {}", self.lines_before + number, slip(text)?))
+            })
+            .next()
+            .unwrap_or_default();
         ParseError::syntax(self.lines_before + line, format!("not valid YAML or JSON: {cause}{hint}"))
     }
 
@@ -181,6 +181,18 @@ impl<'t> Builder<'t> {
             }
         }
     }
+}
+
+/// Names a common slip that a line shows.
+fn slip(line: &str) -> Option<&'static str> {
+    Some(match line.trim_start_matches([' ', '-']) {
+        text if text.starts_with("@type") => "needs \"@type\" in quotes",
+        text if text.starts_with('\t') => "is indented with a tab, which YAML does not allow",
+        text if text.starts_with("```") => "is a Markdown fence",
+        text if text.starts_with("//") => "has a // comment, which neither format allows",
+        text if text.contains('\u{a0}') => "has a no-break space in place of a space",
+        _ => return None,
+    })
 }
 
 fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Json {

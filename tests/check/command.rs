@@ -73,6 +73,12 @@ fn a_file_that_does_not_parse_is_an_error_and_the_rest_are_still_checked() {
 }
 
 #[test]
+fn an_empty_file_does_not_pass_in_silence() {
+    let report = run(&["-"], "").unwrap();
+    assert_eq!((report.exit_status(), codes(&report)), (0, vec!["EmptyFile"]));
+}
+
+#[test]
 fn a_path_with_nothing_to_read_is_a_failure() {
     let empty = tempfile::tempdir().unwrap();
     let failure = |path: &std::path::Path| run(&[path.to_str().unwrap()], "").unwrap_err().to_string();

@@ -216,7 +216,7 @@ fn all_errors_are_reported_up_to_a_cap() {
         let resources =
             (0..resources).map(|n| cluster(json!({"name": format!("c{n}"), "type": "?", "x": 1})));
         let findings =
-            xdsconfig::compile(&SCHEMA, &json!({"resources": Json::from_iter(resources)})).findings;
+            xdsconfig::compile(&SCHEMA, &json!({"resources": resources.collect::<Json>()})).findings;
         (findings.len(), findings.last().unwrap().code)
     };
     assert_eq!(count(3), (6, "UnknownField"));

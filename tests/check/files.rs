@@ -107,6 +107,8 @@ fn broken_yaml_is_refused_with_its_line() {
     assert_refused(format!("{HEAD}spec: {{}}\n{HEAD}"), "DuplicateKey", 5, "line 1");
     assert_refused(format!("{HEAD}spec:\n  resources:\n  - @type: x\n"), "Syntax", 6, "in quotes");
     assert_refused(format!("{HEAD}spec: {{{{ .Values.spec }}}}\n"), "Syntax", 4, "template");
+    assert_refused(HEAD.replace("kind: ", "kind:\u{a0}"), "Syntax", 2, "line 2 has a no-break space");
+    assert_refused(format!("```yaml\n{HEAD}```\n"), "Syntax", 1, "Markdown fence");
     assert_refused([HEAD.as_bytes(), b"# caf\xe9\n"].concat(), "Syntax", 4, "UTF-8");
 }
 
