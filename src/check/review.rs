@@ -64,7 +64,7 @@ pub fn review(schema: &Schema, sources: &[Source], root_namespace: &str) -> Repo
     for Source { file, documents } in sources {
         match documents {
             Err(error) => {
-                report.entries.push(about_file(file, error.code, Level::Error, error.line, &error.cause))
+                report.entries.push(about_file(file, error.code, Level::Error, error.line, &error.cause));
             }
             Ok(documents) if documents.is_empty() => {
                 report.entries.push(about_file(

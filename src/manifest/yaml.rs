@@ -80,12 +80,9 @@ impl<'t> Builder<'t> {
     fn syntax_error(&self, line: usize, cause: &str) -> ParseError {
         let line = line.clamp(1, self.text.lines().count().max(1));
         // The parser often notices a slip only a line or two later, or blames the line before it.
-        let nearby = (1..).zip(self.text.lines()).skip(line.saturating_sub(3)).take(4);
+        let mut nearby = (1..).zip(self.text.lines()).skip(line.saturating_sub(3)).take(4);
         let hint = nearby
-            .filter_map(|(number, text)| {
-                Some(format!("; line {} {}", self.lines_before + number, slip(text)?))
-            })
-            .next()
+            .find_map(|(number, text)| Some(format!("; line {} {}", self.lines_before + number, slip(text)?)))
             .unwrap_or_default();
         ParseError::syntax(self.lines_before + line, format!("not valid YAML or JSON: {cause}{hint}"))
     }
