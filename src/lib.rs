@@ -5,14 +5,48 @@
 #![allow(missing_docs, reason = "every module is hidden from the API docs")]
 
 #[doc(hidden)]
+pub mod ads;
+#[doc(hidden)]
+pub mod api;
+#[doc(hidden)]
+pub mod app;
+#[doc(hidden)]
 pub mod check;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod cluster;
+#[doc(hidden)]
+pub mod engine;
 #[doc(hidden)]
 pub mod envoy;
 #[doc(hidden)]
 pub mod finding;
 #[doc(hidden)]
+pub mod hub;
+#[doc(hidden)]
+pub mod ledger;
+#[doc(hidden)]
+pub mod logging;
+#[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
+pub mod object;
+#[doc(hidden)]
 pub mod resource;
+#[doc(hidden)]
+pub mod sim;
+#[doc(hidden)]
+pub mod status;
+#[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
+pub mod verdict;
+#[doc(hidden)]
+pub mod view;
 #[doc(hidden)]
 pub mod xdsconfig;

@@ -1,3 +1,5 @@
 //! The `rollcall` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    rollcall::cli::main()
+}

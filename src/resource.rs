@@ -31,6 +31,11 @@ impl ResourceType {
         }
     }
 
+    /// Whether proxies ask for this type unprompted. They fetch the others by reference.
+    pub fn is_root(self) -> bool {
+        matches!(self, Self::Cluster | Self::Listener)
+    }
+
     pub fn from_url(url: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|ty| ty.url() == url)
     }

@@ -88,10 +88,13 @@ fn resources(schema: &Schema, json: &Json, findings: &mut Vec<Finding>) -> Vec<R
 /// Warns of each reference that neither the object's own `resources` nor `exists` supplies.
 ///
 /// Paths index `resources`, which for a valid object is the order of `spec.resources`.
-pub fn missing_references(resources: &[Resource], exists: impl Fn(&Key) -> bool) -> Vec<Finding> {
-    let own: HashSet<_> = resources.iter().map(|resource| &resource.key).collect();
+pub fn missing_references<'a>(
+    resources: impl IntoIterator<Item = &'a Resource> + Clone,
+    exists: impl Fn(&Key) -> bool,
+) -> Vec<Finding> {
+    let own: HashSet<_> = resources.clone().into_iter().map(|resource| &resource.key).collect();
     let mut findings = Vec::new();
-    for (index, resource) in resources.iter().enumerate() {
+    for (index, resource) in resources.into_iter().enumerate() {
         for missing in resource.references.iter().filter(|key| !own.contains(key) && !exists(key)) {
             let cause = format!(
                 "{} refers to {missing}, which no object defines; it may be in the bootstrap or on its way",

@@ -1,0 +1,199 @@
+//! What a proxy says, in one shape for both protocols and within our limits.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use envoy_types::pb::{
+    envoy::{
+        config::core::v3 as core,
+        service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest},
+    },
+    google::{
+        protobuf::{Value, value::Kind},
+        rpc,
+    },
+};
+
+use crate::{resource::ResourceType, text};
+
+/// The largest request, in bytes.
+pub const MAX_MESSAGE: usize = 16 << 20;
+/// The most names that a stream may subscribe to in one type.
+pub const MAX_NAMES: usize = 100_000;
+const MAX_NAME: usize = 1024;
+const MAX_NODE_ID: usize = 512;
+const MAX_NAMESPACE: usize = 63;
+const MAX_LABELS: usize = 256;
+/// How much of a NACK's text is kept. It may name several resources, so this is more than is shown.
+const MAX_ERROR: usize = 4096;
+
+/// Why a stream is ended.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the first request has no node id: set node.id in the bootstrap, or pass --service-node to Envoy"
+    )]
+    NoNodeId,
+    #[error("the node id is longer than {MAX_NODE_ID} bytes")]
+    LongNodeId,
+    #[error("node metadata NAMESPACE must be a string that names a Kubernetes namespace")]
+    BadNamespace,
+    #[error("node metadata LABELS must be a map of at most {MAX_LABELS} strings")]
+    BadLabels,
+    #[error("the request has no type_url, which ADS needs")]
+    NoType,
+    #[error("the message is too large: the limit is {MAX_MESSAGE} bytes")]
+    LargeMessage,
+    #[error("a resource name is longer than {MAX_NAME} bytes")]
+    LongName,
+    #[error("the subscription has more than {MAX_NAMES} names")]
+    TooManyNames,
+    #[error("the server is at its limit of {0} streams: raise --max-streams")]
+    TooManyStreams(usize),
+}
+
+/// Who is on the other end of a stream.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// `namespace/node-id`.
+    pub name: Arc<str>,
+    pub(super) namespace: Arc<str>,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) is_envoy: bool,
+}
+
+impl TryFrom<Option<core::Node>> for Node {
+    type Error = Refusal;
+
+    fn try_from(node: Option<core::Node>) -> Result<Self, Refusal> {
+        let node = node.filter(|node| !node.id.is_empty()).ok_or(Refusal::NoNodeId)?;
+        if node.id.len() > MAX_NODE_ID {
+            return Err(Refusal::LongNodeId);
+        }
+        let mut metadata = node.metadata.unwrap_or_default().fields;
+        let mut field =
+            |name| metadata.remove(name).filter(|value| !matches!(value.kind, Some(Kind::NullValue(_))));
+        let namespace = match field("NAMESPACE").map(scalar) {
+            None => "default".to_owned(),
+            Some(Some(name)) if name.is_empty() => "default".to_owned(),
+            Some(Some(name)) if name.len() <= MAX_NAMESPACE && !name.contains('/') => name,
+            Some(_) => return Err(Refusal::BadNamespace),
+        };
+        let labels = match field("LABELS").and_then(|labels| labels.kind) {
+            None => BTreeMap::new(),
+            Some(Kind::StructValue(labels)) if labels.fields.len() <= MAX_LABELS => {
+                (labels.fields.into_iter())
+                    .map(|(key, value)| {
+                        scalar(value).filter(|value| key.len() + value.len() <= MAX_NAME).map(|v| (key, v))
+                    })
+                    .collect::<Option<_>>()
+                    .ok_or(Refusal::BadLabels)?
+            }
+            Some(_) => return Err(Refusal::BadLabels),
+        };
+        Ok(Self {
+            name: format!("{namespace}/{}", node.id).into(),
+            namespace: namespace.into(),
+            labels,
+            is_envoy: node.user_agent_name == "envoy",
+        })
+    }
+}
+
+/// An unquoted `canary: true` or `version: 2` in a bootstrap means the same as a quoted one.
+fn scalar(value: Value) -> Option<String> {
+    match value.kind? {
+        Kind::StringValue(text) => Some(text),
+        Kind::BoolValue(flag) => Some(flag.to_string()),
+        Kind::NumberValue(number) => Some(number.to_string()),
+        Kind::NullValue(_) => Some(String::new()),
+        Kind::StructValue(_) | Kind::ListValue(_) => None,
+    }
+}
+
+/// One request.
+#[derive(Debug)]
+pub struct Request {
+    pub(super) ty: ResourceType,
+    pub(super) nonce: String,
+    /// Present in a NACK.
+    pub(super) error: Option<Arc<str>>,
+    pub(super) interest: Interest,
+}
+
+#[derive(Debug)]
+pub(super) enum Interest {
+    /// All that the proxy wants, and the last version that it accepted.
+    Whole { names: Vec<String>, version: String },
+    /// A change to what it wants and, in a first request, the versions that it has.
+    Change { subscribe: Vec<String>, unsubscribe: Vec<String>, versions: HashMap<String, String> },
+}
+
+/// A message from a proxy, taken apart.
+#[derive(Debug)]
+pub struct Message {
+    pub node: Option<core::Node>,
+    /// The type URL as the error, if we do not serve that type.
+    pub request: Result<Request, String>,
+}
+
+impl Message {
+    fn new(
+        node: Option<core::Node>,
+        type_url: String,
+        nonce: String,
+        error: Option<rpc::Status>,
+        interest: Interest,
+    ) -> Result<Self, Refusal> {
+        if type_url.is_empty() {
+            return Err(Refusal::NoType);
+        }
+        match &interest {
+            Interest::Whole { names, .. } => check_names(names.iter())?,
+            Interest::Change { subscribe, versions, .. } => {
+                check_names(subscribe.iter())?;
+                check_names(versions.keys())?;
+            }
+        }
+        let error = error.map(|status| match text::line(&status.message, MAX_ERROR) {
+            said if said.is_empty() => "(no reason given)".into(),
+            said => said.into(),
+        });
+        let request = ResourceType::from_url(&type_url).map(|ty| Request { ty, nonce, error, interest });
+        Ok(Self { node, request: request.ok_or(type_url) })
+    }
+}
+
+fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), Refusal> {
+    if names.len() > MAX_NAMES {
+        Err(Refusal::TooManyNames)
+    } else if names.any(|name| name.len() > MAX_NAME) {
+        Err(Refusal::LongName)
+    } else {
+        Ok(())
+    }
+}
+
+impl TryFrom<DiscoveryRequest> for Message {
+    type Error = Refusal;
+
+    fn try_from(request: DiscoveryRequest) -> Result<Self, Refusal> {
+        let interest = Interest::Whole { names: request.resource_names, version: request.version_info };
+        Self::new(request.node, request.type_url, request.response_nonce, request.error_detail, interest)
+    }
+}
+
+impl TryFrom<DeltaDiscoveryRequest> for Message {
+    type Error = Refusal;
+
+    fn try_from(request: DeltaDiscoveryRequest) -> Result<Self, Refusal> {
+        let interest = Interest::Change {
+            subscribe: request.resource_names_subscribe,
+            unsubscribe: request.resource_names_unsubscribe,
+            versions: request.initial_resource_versions,
+        };
+        Self::new(request.node, request.type_url, request.response_nonce, request.error_detail, interest)
+    }
+}

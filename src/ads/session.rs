@@ -1,0 +1,227 @@
+//! One ADS stream as a state machine with no I/O.
+//!
+//! Requests, changes to the catalog and the time go in. Responses come out of `poll`, and the
+//! stream's standing on each object that may have changed comes out of `evaluate`.
+
+mod answer;
+mod blame;
+mod choice;
+mod order;
+mod plan;
+mod standing;
+mod subscribe;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use self::choice::{Behind, Hold};
+use super::{
+    catalog::Catalog,
+    channel::Channel,
+    item::{Item, Revision},
+    request::{Node, Refusal, Request},
+    wire::Protocol,
+};
+use crate::{
+    ledger::ObjectId,
+    resource::{Key, ResourceType},
+};
+
+/// The time within which a client's opening requests are taken to arrive.
+const OPENING: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_mins(5);
+
+/// How long refused content waits after its `attempts`-th refusal.
+fn backoff(attempts: u32) -> Duration {
+    FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1))).min(MAX_BACKOFF)
+}
+
+/// How far a stream is in saying what it wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Opening,
+    /// An Envoy that has asked for only one of clusters and listeners. It asks for listeners once
+    /// its clusters are ready, and on reconnecting leaves out clusters while any is warming.
+    Warming,
+    Introduced,
+}
+
+pub(super) struct Session {
+    pub(super) node: Node,
+    protocol: Protocol,
+    /// Makes this stream's nonces unlike any other's.
+    salt: u64,
+    responses: u64,
+    opened: Instant,
+    /// How long an Envoy may stay `Warming`.
+    warm_up: Duration,
+    stage: Stage,
+    /// The proxy came with config from an earlier stream.
+    resumed: bool,
+    /// Its listeners and routes are all ones that we know.
+    caught_up: bool,
+    channels: [Channel; ResourceType::ALL.len()],
+
+    /// The generation that this proxy should have, of each object that selects it.
+    chosen: HashMap<ObjectId, Arc<Revision>>,
+    holds: BTreeMap<ObjectId, Hold>,
+    behind: BTreeMap<ObjectId, Behind>,
+
+    /// ACKed resources that are not in effect until something else from us has arrived.
+    warming: HashSet<Key>,
+    /// The versions that go on serving meanwhile.
+    replaced: HashMap<Key, Arc<Item>>,
+    /// Objects of which the proxy has yet to get something. Their removals wait.
+    incomplete: HashSet<ObjectId>,
+    /// Objects whose standing may have changed.
+    touched: BTreeSet<ObjectId>,
+    was_unsure: bool,
+}
+
+impl Session {
+    pub(super) fn new(
+        catalog: &Catalog,
+        node: Node,
+        protocol: Protocol,
+        salt: u64,
+        warm_up: Duration,
+        now: Instant,
+    ) -> Self {
+        let mut session = Self {
+            node,
+            protocol,
+            salt,
+            responses: 0,
+            opened: now,
+            warm_up,
+            stage: Stage::Opening,
+            resumed: false,
+            caught_up: false,
+            channels: ResourceType::ALL.map(Channel::new),
+            chosen: HashMap::new(),
+            holds: BTreeMap::new(),
+            behind: BTreeMap::new(),
+            warming: HashSet::new(),
+            replaced: HashMap::new(),
+            incomplete: HashSet::new(),
+            touched: BTreeSet::new(),
+            was_unsure: false,
+        };
+        session.choose(catalog, catalog.objects_for(&session.node.namespace).collect(), Vec::new());
+        session
+    }
+
+    /// `earlier` is the same proxy's previous stream, if we still have it.
+    pub(super) fn handle(
+        &mut self,
+        catalog: &Catalog,
+        request: &Request,
+        earlier: Option<&Self>,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        self.take_answer(catalog, request, now);
+        self.subscribe(catalog, request, earlier)?;
+        self.tick(catalog, now);
+        Ok(())
+    }
+
+    pub(super) fn tick(&mut self, catalog: &Catalog, now: Instant) {
+        if self.stage == Stage::Opening && now >= self.opened + OPENING {
+            self.stage = Stage::Warming;
+        }
+        let expects_more = self.expects_any();
+        if self.stage == Stage::Warming
+            && !(expects_more && self.node.is_envoy && now < self.opened + self.warm_up)
+        {
+            self.stage = Stage::Introduced;
+            if expects_more {
+                self.touch_all(catalog);
+            }
+        }
+        for channel in &mut self.channels {
+            channel.retry_at.take_if(|at| *at <= now);
+        }
+        self.retry_due(catalog, now);
+    }
+
+    /// When `tick` and `poll` should next be called, if nothing else happens.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let stage = match self.stage {
+            Stage::Opening => Some(self.opened + OPENING),
+            Stage::Warming => Some(self.opened + self.warm_up),
+            Stage::Introduced => None,
+        };
+        let responses = self.channels.iter().filter_map(|channel| channel.retry_at);
+        self.holds.values().filter_map(Hold::retry_at).chain(responses).chain(stage).min()
+    }
+
+    pub(super) fn is_introduced(&self) -> bool {
+        self.stage == Stage::Introduced
+    }
+
+    pub(super) fn has_asked_for(&self, ty: ResourceType) -> bool {
+        self.channel(ty).subscription.is_some()
+    }
+
+    pub(super) fn falls_back(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
+    /// Whether `poll` could have something to send.
+    pub(super) fn has_work(&self) -> bool {
+        !self.holds.is_empty()
+            || self.channels.iter().any(|channel| channel.unanswered || !channel.open.is_empty())
+    }
+
+    /// Whether the proxy is yet to ask for all of this type. Its first ACK would otherwise make an
+    /// object True whose listener it has not seen.
+    fn expects(&self, ty: ResourceType) -> bool {
+        let by_name = |ty| self.channel(ty).subscription.is_some() && !self.channel(ty).is_wildcard();
+        ty.is_root()
+            && self.stage != Stage::Introduced
+            && self.channel(ty).subscription.is_none()
+            && !by_name(ResourceType::Listener)
+            && !by_name(ResourceType::Cluster)
+    }
+
+    fn expects_any(&self) -> bool {
+        self.expects(ResourceType::Cluster) || self.expects(ResourceType::Listener)
+    }
+
+    /// Whether a response of this type lists all that the proxy should hold.
+    fn sends_full_state(&self, ty: ResourceType) -> bool {
+        self.protocol == Protocol::StateOfTheWorld && (ty.is_root() || self.channel(ty).is_wildcard())
+    }
+
+    fn channel(&self, ty: ResourceType) -> &Channel {
+        &self.channels[ty as usize]
+    }
+
+    fn channel_mut(&mut self, ty: ResourceType) -> &mut Channel {
+        &mut self.channels[ty as usize]
+    }
+
+    fn held(&self, key: &Key) -> Option<&Arc<Item>> {
+        self.channel(key.ty).held(&key.name)
+    }
+
+    fn is_subscribed(&self, key: &Key) -> bool {
+        self.channel(key.ty).covers(&key.name)
+    }
+
+    fn open_keys(&self, ty: ResourceType) -> impl Iterator<Item = Key> + use<'_> {
+        self.channel(ty).open.keys().map(move |name| Key::new(ty, name.clone()))
+    }
+
+    fn nonce(&self, number: u64) -> String {
+        format!("{:x}-{number}", self.salt)
+    }
+
+    fn number_of(&self, nonce: &str) -> Option<u64> {
+        nonce.rsplit_once('-')?.1.parse().ok().filter(|number| self.nonce(*number) == nonce)
+    }
+}

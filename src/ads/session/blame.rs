@@ -1,0 +1,240 @@
+//! Finds the object behind a NACK, keeps it back, and tries it again later.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use super::{
+    Session, backoff,
+    choice::{Cause, Hold},
+};
+use crate::{
+    ads::{
+        catalog::Catalog,
+        item::{Item, same},
+    },
+    ledger::ObjectId,
+    resource::{Key, ResourceType},
+};
+
+/// Words of Envoy's own sentences, which are no evidence against a resource of that name.
+const BOILERPLATE: [&str; 12] = [
+    "address", "cluster", "config", "default", "error", "filter", "http", "listener", "name", "route",
+    "routes", "type",
+];
+
+/// How an error text mentions a resource, from the weakest evidence to the strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Mention {
+    Word,
+    Quoted,
+    /// As Envoy lists its failures: `Error adding/updating cluster(s) a: why, b: why`.
+    Listed,
+}
+
+fn mention(error: &str, name: &str) -> Option<Mention> {
+    let in_name = |c: char| c.is_alphanumeric() || "-_/|~".contains(c);
+    let mentions = error.match_indices(name).filter_map(|(at, _)| {
+        let (before, after) = (&error[..at], &error[at + name.len()..]);
+        let listed = before.ends_with("(s) ") || (before.contains("(s) ") && before.ends_with(", "));
+        // A dot or colon may end a sentence, or join the parts of a longer name.
+        let joined = before.strip_suffix(['.', ':']).unwrap_or(before).ends_with(in_name)
+            || after.strip_prefix(['.', ':']).unwrap_or(after).starts_with(in_name);
+        if listed && after.starts_with(": ") {
+            Some(Mention::Listed)
+        } else if before.ends_with(['\'', '"']) && after.starts_with(['\'', '"']) {
+            Some(Mention::Quoted)
+        } else {
+            (!joined && !BOILERPLATE.contains(&name)).then_some(Mention::Word)
+        }
+    });
+    mentions.max()
+}
+
+/// Objects, each with the content of theirs that may be at fault.
+type Accused = BTreeMap<ObjectId, Vec<Arc<Item>>>;
+
+fn by_owner<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Accused {
+    let mut accused = Accused::new();
+    for item in items {
+        if let Some(owner) = item.owner {
+            accused.entry(owner).or_default().push(item.clone());
+        }
+    }
+    accused
+}
+
+impl Session {
+    /// `offered` is what the refused response would have changed.
+    pub(super) fn blame(
+        &mut self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        offered: &[(Key, Option<Arc<Item>>)],
+        error: &Arc<str>,
+        now: Instant,
+    ) {
+        let (accused, certain) = self.accuse(catalog, ty, offered, error);
+        let certain = certain || accused.len() == 1;
+        let (objects, mut items) = (accused.keys().copied().collect(), Vec::new());
+        for (id, refused) in accused {
+            for item in &refused {
+                self.channel_mut(ty).open(&item.key().name).doubtful = true;
+            }
+            let generation =
+                catalog.get(id).and_then(|object| object.serving()).map(|serving| serving.generation);
+            let hold = self.holds.entry(id).or_insert(Hold {
+                generation,
+                cause: Cause::Suspect(ty),
+                refused: Vec::new(),
+            });
+            let attempts = match hold.cause {
+                Cause::Rejected { retry_at: None, attempts, .. } => {
+                    hold.refused.clear();
+                    Some(attempts.saturating_add(1))
+                }
+                // Its last good generation was refused too. The first error is the one to show.
+                Cause::Rejected { .. } => None,
+                Cause::Suspect(_) => certain.then_some(1),
+            };
+            if let Some(attempts) = attempts {
+                let earlier = match &hold.cause {
+                    Cause::Rejected { error, .. } if !certain => Some(error.clone()),
+                    _ => None,
+                };
+                let error = earlier.unwrap_or_else(|| error.clone());
+                hold.cause = Cause::Rejected { error, attempts, retry_at: Some(now + backoff(attempts)) };
+            }
+            hold.refused.retain(|known| !refused.iter().any(|item| Arc::ptr_eq(item, known)));
+            hold.refused.extend(refused.iter().cloned());
+            items.extend(refused);
+        }
+        self.choose(catalog, objects, items);
+    }
+
+    /// Also says whether all of them are at fault, rather than at least one.
+    fn accuse(
+        &self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        offered: &[(Key, Option<Arc<Item>>)],
+        error: &str,
+    ) -> (Accused, bool) {
+        let channel = self.channel(ty);
+        let sent: Vec<_> =
+            offered.iter().filter_map(|(_, item)| item.as_ref()).filter(|item| !item.stand_in).collect();
+        let is_current = |item: &Arc<Item>| same(self.wanted(catalog, item.key()), Some(item));
+        // The same bytes may have passed to another object since they were sent.
+        let current = |items: Vec<&Arc<Item>>| {
+            by_owner(
+                items
+                    .into_iter()
+                    .filter(|item| is_current(item))
+                    .filter_map(|item| self.wanted(catalog, item.key())),
+            )
+        };
+
+        let mut mentions: Vec<_> =
+            sent.iter().filter_map(|item| Some((mention(error, &item.key().name)?, *item))).collect();
+        if self.sends_full_state(ty) {
+            let unchanged =
+                channel.all_held().filter(|item| !offered.iter().any(|(key, _)| key == item.key()));
+            let listed = unchanged.filter(|item| mention(error, &item.key().name) == Some(Mention::Listed));
+            mentions.extend(listed.map(|item| (Mention::Listed, item)));
+        }
+        if let Some(strongest) = mentions.iter().map(|(mention, _)| *mention).max() {
+            let named: Vec<_> =
+                mentions.into_iter().filter(|(m, _)| *m == strongest).map(|(_, item)| item).collect();
+            if strongest == Mention::Listed || named.iter().all(|item| is_current(item)) {
+                return (current(named), strongest == Mention::Listed);
+            }
+        }
+        if !sent.iter().all(|item| is_current(item)) {
+            // An edit has overtaken the response, and may have mended it.
+            return (Accused::new(), false);
+        }
+        if sent.is_empty() {
+            let removed = offered.iter().flat_map(|(key, _)| channel.possible(&key.name));
+            return (removed.filter_map(|item| Some((item.owner?, Vec::new()))).collect(), true);
+        }
+        let changed = |item: &Arc<Item>| !same(channel.held(&item.key().name), Some(item));
+        let unproven = |item: &Arc<Item>| {
+            let good = item.owner.and_then(|owner| catalog.get(owner)?.good());
+            !good.is_some_and(|good| good.contains(item))
+        };
+        let not_kept_back = |item: &Arc<Item>| !item.owner.is_some_and(|owner| self.is_kept_back(owner));
+        let mut likeliest = sent;
+        for likelier in [&changed as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven] {
+            if likeliest.iter().any(|item| likelier(item)) {
+                likeliest.retain(|item| likelier(item));
+            }
+        }
+        (current(likeliest), false)
+    }
+
+    pub(super) fn retry_due(&mut self, catalog: &Catalog, now: Instant) {
+        let due = self.holds.iter().filter(|(_, hold)| hold.retry_at().is_some_and(|at| at <= now));
+        self.retry(catalog, due.map(|(id, _)| *id).collect());
+    }
+
+    pub(super) fn retry(&mut self, catalog: &Catalog, objects: Vec<ObjectId>) {
+        if objects.is_empty() {
+            return;
+        }
+        let mut items = Vec::new();
+        for id in &objects {
+            if let Some(Hold { cause: Cause::Rejected { retry_at, .. }, refused, .. }) =
+                self.holds.get_mut(id)
+            {
+                *retry_at = None;
+                items.extend(refused.iter().cloned());
+            }
+        }
+        self.forget_refusals();
+        self.choose(catalog, objects, items);
+    }
+
+    /// Lets the last refused response of each type be sent again.
+    pub(super) fn forget_refusals(&mut self) {
+        for channel in &mut self.channels {
+            channel.refused = None;
+        }
+    }
+
+    /// Lets one suspect go, if the one before it has had its answer. False if none can.
+    pub(super) fn release_suspect(&mut self, catalog: &Catalog) -> bool {
+        let quiet = |ty| self.channel(ty).flights.is_empty();
+        let next = self.holds.iter().find(|(_, hold)| {
+            matches!(hold.cause, Cause::Suspect(refused) if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet))
+        });
+        let Some((id, hold)) = next.map(|(id, _)| *id).and_then(|id| self.holds.remove_entry(&id)) else {
+            return false;
+        };
+        self.choose(catalog, vec![id], hold.refused);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn envoys_list_of_failures_names_resources_exactly() {
+        let error =
+            "Error adding/updating cluster(s) web-2: no such file, api: LB policy is not valid for 'web'";
+        assert_eq!(mention(error, "web-2"), Some(Mention::Listed));
+        assert_eq!(mention(error, "api"), Some(Mention::Listed));
+        assert_eq!(mention(error, "web"), Some(Mention::Quoted));
+        assert_eq!(mention(error, "eb-2"), None);
+        assert_eq!(mention(error, "cluster"), None);
+    }
+
+    #[test]
+    fn part_of_a_longer_name_is_no_mention() {
+        for error in
+            ["web.shop is bad", "shop.web is bad", "web:80 is bad", "outbound|80||web is bad", "webs are bad"]
+        {
+            assert_eq!(mention(error, "web"), None, "{error}");
+        }
+        assert_eq!(mention("duplicate domain in route web.", "web"), Some(Mention::Word));
+    }
+}

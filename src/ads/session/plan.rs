@@ -1,0 +1,229 @@
+//! The next response.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use super::{Session, order::Outstanding};
+use crate::{
+    ads::{
+        catalog::Catalog,
+        channel::{Flight, Offer},
+        item::{Item, same},
+        wire::{self, Bodies, Protocol, Response},
+    },
+    resource::{Digest, ResourceType},
+    text,
+};
+
+/// What a response would say about each open name: a version, or with `None` its removal.
+/// It repeats all that is still unanswered, so that its ACK alone settles everything.
+#[derive(Default)]
+struct Plan {
+    changes: BTreeMap<Arc<str>, Option<Arc<Item>>>,
+    /// Whether it says anything that is worth a response.
+    has_news: bool,
+    /// Names that it leaves out though the proxy may need them.
+    omits_waiting: bool,
+    omits_protected: bool,
+}
+
+impl Session {
+    pub(in crate::ads) fn poll(
+        &mut self,
+        catalog: &Catalog,
+        bodies: &mut Bodies,
+        now: Instant,
+    ) -> Option<Response> {
+        loop {
+            let outstanding = self.outstanding(catalog);
+            for ty in ResourceType::ALL {
+                let plan = self.plan(catalog, ty, &outstanding);
+                if let Some(version) = self.clear_to_send(catalog, ty, &plan, now) {
+                    return Some(self.send(ty, plan, version, bodies, now));
+                }
+            }
+            if !self.release_suspect(catalog) {
+                return None;
+            }
+        }
+    }
+
+    fn plan(&self, catalog: &Catalog, ty: ResourceType, outstanding: &Outstanding) -> Plan {
+        let channel = self.channel(ty);
+        let mut plan = Plan { has_news: channel.unanswered, ..Plan::default() };
+        let (mut waiting, mut unwanted, mut left) = (Vec::new(), Vec::new(), Vec::new());
+        for key in self.open_keys(ty) {
+            let open = &channel.open[&key.name];
+            match self.target(catalog, &key) {
+                Some(item) if channel.has(&item) && !open.owed => left.push(key),
+                Some(item) if self.must_wait(catalog, &item, outstanding) => {
+                    plan.omits_waiting |= self.held(&key).is_none() && open.offer.is_none();
+                    waiting.push(item);
+                    left.push(key);
+                }
+                Some(item) => _ = plan.changes.insert(key.name, Some(item)),
+                None if channel.can_remove(&key.name) => unwanted.push(key),
+                None => left.push(key),
+            }
+        }
+
+        // Envoy applies the removals of a response that it refuses, so they travel apart from additions.
+        let additions: Vec<_> =
+            plan.changes.values().flatten().filter(|item| !channel.has(item)).cloned().collect();
+        for key in unwanted {
+            let open = &channel.open[&key.name];
+            let displaced = |by: &[Arc<Item>]| {
+                self.held(&key).is_some_and(|old| by.iter().any(|new| new.shares_address_with(old)))
+            };
+            let remove = if self.held(&key).is_none()
+                && self.protects(catalog, &key)
+                && (open.foreign || channel.declared.is_some())
+            {
+                plan.omits_protected = true;
+                false
+            } else if displaced(&additions)
+                || (self.held(&key).is_none() && (!open.foreign || ty == ResourceType::Listener))
+            {
+                // A listener must free its address first, and what was never accepted is not in use.
+                true
+            } else {
+                additions.is_empty() && !displaced(&waiting) && self.may_remove(&key, outstanding)
+            };
+            if remove {
+                plan.changes.insert(key.name, None);
+            } else {
+                left.push(key);
+            }
+        }
+        plan.has_news |= plan.changes.iter().any(|(name, item)| {
+            !channel.open[name].offer.as_ref().is_some_and(|offer| same(offer.item.as_ref(), item.as_ref()))
+        });
+
+        for key in left {
+            let open = &channel.open[&key.name];
+            let awaited = open.owed && !channel.can_remove(&key.name);
+            if let Some(offer) = &open.offer {
+                plan.changes.insert(key.name, offer.item.clone());
+            } else if let Some(held) =
+                self.held(&key).filter(|_| awaited || (open.doubtful && self.sends_full_state(ty)))
+            {
+                plan.has_news |= awaited;
+                plan.changes.insert(key.name, Some(held.clone()));
+            }
+        }
+        plan
+    }
+
+    /// The version of the planned response, if it should go now.
+    fn clear_to_send(
+        &mut self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        plan: &Plan,
+        now: Instant,
+    ) -> Option<Digest> {
+        self.channel_mut(ty).retry_at = None;
+        let channel = self.channel(ty);
+        if !plan.has_news {
+            if channel.flights.is_empty() {
+                self.set_stuck(catalog, ty, None);
+            }
+            return None;
+        }
+        // A proxy takes its first listeners as the whole set.
+        let is_first =
+            channel.declared.is_some() || (channel.acked_version.is_none() && channel.flights.is_empty());
+        if plan.omits_waiting && is_first && ty.is_root() {
+            return None;
+        }
+        let version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));
+        let would_take_away =
+            channel.declared.as_ref().is_some_and(|declared| *declared != version.to_string())
+                && (plan.omits_protected || catalog.incomplete.is_some());
+        let repeats_refusal =
+            channel.refused.as_ref().filter(|refused| refused.version == version && now < refused.until);
+        if would_take_away || repeats_refusal.is_some() {
+            let proxy = text::line(&self.node.name, 200);
+            let cause = match (&channel.refused, &catalog.incomplete) {
+                (Some(refused), _) => {
+                    format!("A standing {ty} rejection by {proxy} holds it up: {}", refused.error)
+                }
+                (None, Some(gap)) => format!("{proxy} keeps the config that it has, because {gap}."),
+                (None, None) => format!("A standing {ty} rejection by {proxy} holds it up."),
+            };
+            self.channel_mut(ty).retry_at = repeats_refusal.map(|refused| refused.until);
+            self.set_stuck(catalog, ty, Some(cause.into()));
+            return None;
+        }
+        if let Some(until) = channel.busy_until().filter(|until| now < *until) {
+            self.channel_mut(ty).retry_at = Some(until);
+            return None;
+        }
+        Some(version)
+    }
+
+    pub(super) fn set_stuck(&mut self, catalog: &Catalog, ty: ResourceType, cause: Option<Arc<str>>) {
+        if self.channel(ty).stuck != cause {
+            self.channel_mut(ty).stuck = cause;
+            self.touch_all(catalog);
+        }
+    }
+
+    fn send(
+        &mut self,
+        ty: ResourceType,
+        plan: Plan,
+        version: Digest,
+        bodies: &mut Bodies,
+        now: Instant,
+    ) -> Response {
+        self.responses += 1;
+        let number = self.responses;
+        let (channel, full_state) = (self.channel(ty), self.sends_full_state(ty));
+        let contents = if full_state { version } else { wire::sum(plan.changes.values().flatten()) };
+        let body = bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), || {
+            let unchanged = full_state.then(|| channel.all_held()).into_iter().flatten();
+            let unchanged = unchanged.filter(|item| !plan.changes.contains_key(&item.key().name));
+            unchanged.chain(plan.changes.values().flatten()).cloned().collect()
+        });
+        let removed =
+            plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
+        let removed = removed.map(|(name, _)| name.clone()).collect();
+
+        for (name, item) in plan.changes {
+            if let Some(item) = &item {
+                self.owe_what_it_awaits(item);
+            }
+            let channel = self.channel_mut(ty);
+            let differs = !same(channel.held(&name), item.as_ref());
+            let open = channel.open(&name);
+            if !open.offer.as_ref().is_some_and(|offer| same(offer.item.as_ref(), item.as_ref())) {
+                open.withdraw();
+                open.offer = Some(Offer { item, since: number });
+                open.doubtful |= differs;
+            }
+        }
+        self.channel_mut(ty).launch(Flight { number, version, sent: now }, body.clone());
+        Response { ty, version, nonce: self.nonce(number), removed, body }
+    }
+
+    /// A changed cluster warms until its endpoints come again, even the same ones. A listener needs
+    /// that only for what it had no subscription of its own to.
+    fn owe_what_it_awaits(&mut self, item: &Arc<Item>) {
+        let key = item.key();
+        let channel = self.channel(key.ty);
+        if channel.has(item) {
+            return;
+        }
+        let running =
+            self.held(key).filter(|held| key.ty != ResourceType::Cluster && channel.has(held)).cloned();
+        for awaited in
+            item.references().iter().filter(|awaited| !awaited.ty.is_root() && awaited.ty != key.ty)
+        {
+            if self.is_subscribed(awaited)
+                && !running.as_ref().is_some_and(|running| running.refers_to(awaited))
+            {
+                self.channel_mut(awaited.ty).owe(&awaited.name);
+            }
+        }
+    }
+}

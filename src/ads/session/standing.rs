@@ -1,0 +1,274 @@
+//! Where the stream stands on each object, worked out again only for those that an event touched.
+
+use std::{collections::HashMap, mem, sync::Arc};
+
+use kube::core::SelectorExt;
+
+use super::{
+    Session,
+    choice::Cause,
+    order::{MAX_DEPTH, Wait},
+};
+use crate::{
+    ads::{
+        catalog::{Catalog, Latest, Object},
+        item::{Item, Revision},
+    },
+    ledger::{ObjectId, Standing},
+    resource::{Key, ResourceType},
+    text,
+};
+
+/// How the proxy's holdings compare with one generation.
+#[derive(Default)]
+struct Assessment {
+    /// The proxy should hold some of it.
+    counts: bool,
+    /// Some of that has not arrived, or is not in effect.
+    lacking: bool,
+    blocked: Option<String>,
+}
+
+/// The objects of which the proxy may have something that it should drop, each with the resource
+/// that it cannot drop, if there is one.
+type Leftovers = HashMap<ObjectId, Option<Key>>;
+
+impl Session {
+    pub(in crate::ads) fn evaluate(&mut self, catalog: &Catalog) -> Vec<(ObjectId, Option<Standing>)> {
+        self.finish_warming(catalog);
+        let (leftovers, unsure) = self.leftovers(catalog);
+        if mem::replace(&mut self.was_unsure, unsure) != unsure {
+            self.touch_all(catalog);
+        }
+        let mut standings = Vec::new();
+        for id in mem::take(&mut self.touched) {
+            let assessment =
+                self.chosen.get(&id).map(|chosen| self.assess(catalog, id, chosen)).unwrap_or_default();
+            if assessment.lacking {
+                self.incomplete.insert(id);
+            } else {
+                self.incomplete.remove(&id);
+                if !leftovers.contains_key(&id) && !self.behind.contains_key(&id) {
+                    self.holds.retain(|held, hold| *held != id || !hold.is_retrying());
+                }
+            }
+            if let Some(object) = catalog.get(id) {
+                standings.push((id, self.standing(catalog, id, object, assessment, &leftovers)));
+            } else {
+                self.holds.remove(&id);
+            }
+        }
+        standings
+    }
+
+    fn standing(
+        &self,
+        catalog: &Catalog,
+        id: ObjectId,
+        object: &Object,
+        assessment: Assessment,
+        leftovers: &Leftovers,
+    ) -> Option<Standing> {
+        let blocked = |cause: String| Some(Standing::Blocked(cause.into()));
+        let proxy = || text::line(&self.node.name, 200);
+        match self.holds.get(&id).map(|hold| &hold.cause) {
+            Some(Cause::Rejected { error, .. }) => return Some(Standing::Rejected(error.clone())),
+            Some(Cause::Suspect(_)) => return Some(Standing::Pending),
+            None => {}
+        }
+        if let Some(behind) = self.behind.get(&id) {
+            return match self.holds.get(&behind.held).map(|hold| &hold.cause) {
+                Some(Cause::Rejected { .. }) => {
+                    let (needs, held) = (&behind.needs, catalog.describe(behind.held));
+                    blocked(format!(
+                        "It needs {needs}, which is held up because {} rejected {held}.",
+                        proxy()
+                    ))
+                }
+                _ => Some(Standing::Pending),
+            };
+        }
+        if let Some(cause) = assessment.blocked {
+            return blocked(cause);
+        }
+        match leftovers.get(&id) {
+            Some(Some(key)) => {
+                return blocked(format!("{} cannot drop {key} while another resource names it.", proxy()));
+            }
+            Some(None) => return Some(Standing::Pending),
+            None => {}
+        }
+        // What the proxy brought from an earlier stream could be from an earlier generation.
+        let may_have_leftovers = self.was_unsure
+            && !object.has_converged()
+            && (assessment.counts
+                || object
+                    .good()
+                    .is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id)));
+        let would_be_served = matches!(&object.latest, Latest::Invalid(selector)
+            if object.serving().is_none() && selector.matches(&self.node.labels));
+        if assessment.lacking || may_have_leftovers || would_be_served {
+            Some(Standing::Pending)
+        } else {
+            assessment.counts.then_some(Standing::Acked)
+        }
+    }
+
+    fn assess(&self, catalog: &Catalog, id: ObjectId, revision: &Revision) -> Assessment {
+        let mut assessment = Assessment::default();
+        for item in revision.items.iter().filter(|item| self.should_hold(catalog, item.key())) {
+            assessment.counts = true;
+            let key = item.key();
+            let winner =
+                self.winner(catalog, key).and_then(|winner| winner.owner).filter(|winner| *winner != id);
+            if let Some(winner) = winner {
+                let cause = || format!("{} also has {key}, and takes precedence.", catalog.describe(winner));
+                assessment.blocked.get_or_insert_with(cause);
+            } else if !self.is_withheld(item) {
+                let awaited =
+                    || item.references().iter().filter(|awaited| awaited.ty != ResourceType::Cluster);
+                let missing = awaited().find(|awaited| self.wanted(catalog, awaited).is_none());
+                let arrived = self.channel(key.ty).has(item);
+                let in_effect = !self.warming.contains(key)
+                    && awaited().all(|awaited| self.held(awaited).is_some_and(|held| !held.stand_in));
+                if !arrived || !in_effect || missing.is_some() {
+                    assessment.lacking = true;
+                    assessment.blocked =
+                        assessment.blocked.or_else(|| self.obstacle(catalog, item, missing, arrived));
+                }
+            }
+        }
+        assessment
+    }
+
+    /// What keeps the resource from taking effect, other than time.
+    fn obstacle(
+        &self,
+        catalog: &Catalog,
+        item: &Item,
+        missing: Option<&Key>,
+        arrived: bool,
+    ) -> Option<String> {
+        let key = item.key();
+        let missing = missing.cloned().or_else(|| {
+            match (!arrived).then(|| self.wait_for_references(catalog, item))?? {
+                Wait::Missing(missing) => Some(missing),
+                Wait::Ack => None,
+            }
+        });
+        if let Some(missing) = missing {
+            return Some(format!("{key} needs {missing}, which no object supplies."));
+        }
+        let stuck = |ty| self.channel(ty).stuck.as_deref().filter(|_| !arrived && ty <= key.ty);
+        stuck(key.ty).or(stuck(ResourceType::Cluster)).map(str::to_owned)
+    }
+
+    /// Whether the proxy has subscribed to this, or will when it has what it has subscribed to.
+    fn should_hold(&self, catalog: &Catalog, key: &Key) -> bool {
+        let asked_for = |key: &Key| self.is_subscribed(key) || self.expects(key.ty);
+        if asked_for(key) {
+            return true;
+        }
+        let mut frontier = vec![key];
+        for _ in 0..MAX_DEPTH {
+            frontier = frontier
+                .into_iter()
+                .flat_map(|key| self.wanted_referrers(catalog, key))
+                .map(|item| item.key())
+                .collect();
+            if frontier.iter().any(|key| asked_for(key)) {
+                return true;
+            }
+            frontier.sort_unstable();
+            frontier.dedup();
+        }
+        false
+    }
+
+    /// Also says whether the proxy may have leftovers whose owner we cannot tell.
+    fn leftovers(&self, catalog: &Catalog) -> (Leftovers, bool) {
+        let mut leftovers = Leftovers::new();
+        let mut unsure = self.resumed && self.expects_any();
+        for channel in &self.channels {
+            unsure |= channel.declared.is_some();
+            for (name, open) in &channel.open {
+                let key = Key::new(channel.ty, name.clone());
+                let wanted = self.wanted(catalog, &key);
+                unsure |= open.foreign && !self.protects(catalog, &key);
+                for owner in channel.possible(name).filter_map(|item| item.owner) {
+                    if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
+                        let pinned = wanted.is_none()
+                            && !channel.can_remove(name)
+                            && self.is_referred_to(catalog, &key);
+                        let cause = leftovers.entry(owner).or_default();
+                        *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
+                    }
+                }
+            }
+        }
+        (leftovers, unsure)
+    }
+
+    fn finish_warming(&mut self, catalog: &Catalog) {
+        let (mut warming, mut replaced) = (mem::take(&mut self.warming), mem::take(&mut self.replaced));
+        for key in
+            warming.extract_if(|key| self.is_in_effect(catalog, key, false, MAX_DEPTH)).collect::<Vec<_>>()
+        {
+            self.touch_holders(&key);
+        }
+        replaced.retain(|key, _| !self.is_in_effect(catalog, key, true, MAX_DEPTH));
+        warming.shrink_to_fit();
+        replaced.shrink_to_fit();
+        (self.warming, self.replaced) = (warming, replaced);
+    }
+
+    pub(in crate::ads) fn touch_all(&mut self, catalog: &Catalog) {
+        self.touched.extend(catalog.objects_for(&self.node.namespace));
+    }
+
+    /// Touches the objects that the proxy may have this name from.
+    pub(super) fn touch_holders(&mut self, key: &Key) {
+        self.touched.extend(self.channels[key.ty as usize].possible(&key.name).filter_map(|item| item.owner));
+    }
+
+    /// Touches the objects that have this name, or wait for it.
+    pub(super) fn touch_around(&mut self, catalog: &Catalog, key: &Key) {
+        self.touch_holders(key);
+        let namespace = &self.node.namespace;
+        let mut keys = vec![key];
+        // A missing endpoint set holds up its cluster, the routes to that, and their listeners.
+        for _ in 0..MAX_DEPTH {
+            let referrers = keys
+                .iter()
+                .filter(|_| key.ty != ResourceType::Cluster)
+                .flat_map(|key| catalog.referrers(namespace, key));
+            let referrers: Vec<_> = referrers.filter(|(id, _)| self.chosen.contains_key(id)).collect();
+            self.touched.extend(referrers.iter().map(|(id, _)| *id));
+            keys = referrers.into_iter().map(|(_, referrer)| referrer).collect();
+            keys.sort_unstable();
+            keys.dedup();
+        }
+        self.touched.extend(catalog.claimants(namespace, key).filter(|id| self.chosen.contains_key(id)));
+    }
+
+    /// Touches the objects that count for the proxy, or are pinned, only because `item` leads to them.
+    pub(super) fn touch_reachable(&mut self, catalog: &Catalog, item: &Arc<Item>) {
+        let mut frontier = item.references().to_vec();
+        for _ in 0..MAX_DEPTH {
+            let mut next = Vec::new();
+            for key in &frontier {
+                match self.wanted(catalog, key).cloned() {
+                    None => self.touch_holders(key),
+                    Some(wanted) if !self.is_subscribed(key) => {
+                        self.touched.extend(catalog.claimants(&self.node.namespace, key));
+                        next.extend_from_slice(wanted.references());
+                    }
+                    Some(_) => {}
+                }
+            }
+            next.sort_unstable();
+            next.dedup();
+            frontier = next;
+        }
+    }
+}

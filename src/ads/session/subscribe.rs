@@ -1,0 +1,143 @@
+//! Changes to what a stream wants, and what a reconnecting proxy brings with it.
+
+use std::sync::Arc;
+
+use super::{Session, choice::Cause};
+use crate::{
+    ads::{
+        catalog::Catalog,
+        item::Item,
+        request::{Interest, Refusal, Request},
+    },
+    resource::{Key, ResourceType},
+};
+
+impl Session {
+    pub(super) fn subscribe(
+        &mut self,
+        catalog: &Catalog,
+        request: &Request,
+        earlier: Option<&Self>,
+    ) -> Result<(), Refusal> {
+        let ty = request.ty;
+        let channel = self.channel_mut(ty);
+        let first = channel.subscription.is_none();
+        let difference = channel.subscription.get_or_insert_default().update(ty, &request.interest, first)?;
+
+        let mut names = difference.dropped;
+        if difference.wildcard_toggled {
+            channel.unanswered = channel.is_wildcard();
+            names.extend(channel.known_names());
+            let offered = self.chosen.values().flat_map(|revision| &revision.items).map(|item| item.key());
+            names.extend(offered.filter(|key| key.ty == ty).map(|key| key.name.clone()));
+        }
+        for name in &difference.added {
+            self.channel_mut(ty).owe(name);
+            self.channel_mut(ty).refused = None;
+        }
+        names.extend(difference.added);
+        if first {
+            names.extend(self.resume(catalog, request, earlier));
+            self.touch_all(catalog);
+        }
+        for name in names {
+            let key = Key::new(ty, name);
+            if self.is_subscribed(&key) {
+                self.refresh(catalog, &key);
+            } else {
+                self.touch_holders(&key);
+                self.channel_mut(ty).open.remove(&key.name);
+                self.channel_mut(ty).set_held(&key.name, None);
+            }
+            if !first {
+                self.touch_around(catalog, &key);
+                if let Some(item) = self.wanted(catalog, &key).cloned() {
+                    self.touch_reachable(catalog, &item);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the proxy's rejections standing until this stream has accepted what they were about.
+    pub(in crate::ads) fn inherit_rejections(&mut self, earlier: &Self) {
+        for (id, hold) in &earlier.holds {
+            let mut hold = hold.clone();
+            if let Cause::Rejected { retry_at, .. } = &mut hold.cause {
+                *retry_at = None;
+                self.holds.insert(*id, hold);
+            }
+        }
+    }
+
+    /// Notes what the proxy may have from before, and returns those names. None of it earns credit,
+    /// since Envoy runs parts of responses that it refused and does not declare them.
+    fn resume(&mut self, catalog: &Catalog, request: &Request, earlier: Option<&Self>) -> Vec<Arc<str>> {
+        let ty = request.ty;
+        let earlier = earlier.map(|earlier| earlier.channel(ty));
+        let declares = match &request.interest {
+            Interest::Whole { version, .. } => !version.is_empty(),
+            Interest::Change { versions, .. } => !versions.is_empty(),
+        };
+        self.resumed |= declares;
+        let same_as_before = matches!(&request.interest, Interest::Whole { version, .. }
+            if earlier.and_then(|earlier| earlier.acked_version).is_some_and(|acked| acked.to_string() == *version));
+        let is_declared = |item: &Item| match &request.interest {
+            Interest::Whole { .. } => same_as_before,
+            Interest::Change { versions, .. } => {
+                versions.get(&*item.key().name) == Some(&item.digest.to_string())
+            }
+        };
+
+        // Each with whether it is the version to go on serving until its turn comes.
+        let mut remembered: Vec<(Arc<Item>, bool)> = Vec::new();
+        if let Some(earlier) = earlier {
+            for name in earlier.known_names() {
+                remembered.extend(earlier.possible(&name).map(|item| (item.clone(), false)));
+                remembered.extend(
+                    earlier.held(&name).filter(|item| is_declared(item)).map(|item| (item.clone(), true)),
+                );
+            }
+        } else if declares {
+            // After a restart, the last good generations are the best guess at what it runs.
+            for object in catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)) {
+                let Some(good) = object.good().filter(|good| self.is_selected_by(good)) else { continue };
+                for item in good.items.iter().filter(|item| item.key().ty == ty) {
+                    let unlisted = ty == ResourceType::Cluster && self.sends_full_state(ty);
+                    if self.wanted(catalog, item.key()).is_none() && (unlisted || is_declared(item)) {
+                        remembered.push((item.clone(), true));
+                    }
+                }
+            }
+        }
+
+        let full_state = self.sends_full_state(ty);
+        let channel = self.channel_mut(ty);
+        for (item, running) in remembered {
+            let name = item.key().name.clone();
+            if channel.covers(&name) {
+                let open = channel.open(&name);
+                (open.doubtful, open.owed) = (true, true);
+                if running {
+                    channel.set_held(&name, Some(item));
+                } else {
+                    open.suspect(item);
+                }
+            }
+        }
+        match &request.interest {
+            Interest::Whole { version, .. } => {
+                channel.declared = (declares && full_state && !same_as_before).then(|| version.clone());
+            }
+            Interest::Change { versions, .. } => {
+                for name in versions.keys() {
+                    if channel.covers(name) && channel.can_remove(name) && channel.held(name).is_none() {
+                        let open = channel.open(&name.as_str().into());
+                        (open.doubtful, open.foreign) = (true, true);
+                    }
+                }
+            }
+        }
+        channel.open.keys().cloned().collect()
+    }
+}

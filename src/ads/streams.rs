@@ -1,0 +1,249 @@
+//! The server's streams: opening and closing them, their timers, and their reports to the ledger.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    Protocol, Response, SOURCE, Server,
+    request::{Node, Refusal, Request},
+    session::Session,
+    wire::Bodies,
+};
+use crate::ledger::{Ledger, ObjectId, Standing, StreamId};
+
+struct Stream {
+    session: Session,
+    /// Set once it has closed. It is still evaluated until then, to keep its proxy's place.
+    expires: Option<Instant>,
+    deadline: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    all: HashMap<StreamId, Stream>,
+    live: usize,
+    by_namespace: HashMap<Arc<str>, BTreeSet<StreamId>>,
+    /// Oldest first.
+    by_proxy: HashMap<Arc<str>, Vec<StreamId>>,
+    /// Those that keep some object at its last good generation.
+    falling_back: BTreeSet<StreamId>,
+    timers: BTreeSet<(Instant, StreamId)>,
+    /// Those whose standings or deadline may have changed.
+    stirred: BTreeSet<StreamId>,
+    /// Those that may have something to send.
+    ready: BTreeSet<StreamId>,
+    bodies: Bodies,
+}
+
+impl Streams {
+    pub(super) fn any_fall_back(&self) -> bool {
+        !self.falling_back.is_empty()
+    }
+
+    pub(super) fn stir_all(&mut self) {
+        self.stirred.extend(self.all.keys());
+        self.ready.extend(self.all.keys());
+    }
+
+    fn stir(&mut self, id: StreamId) {
+        self.stirred.insert(id);
+        self.ready.insert(id);
+    }
+
+    /// The proxy's other streams, newest first.
+    fn siblings(&self, id: StreamId) -> impl Iterator<Item = (StreamId, &Stream)> {
+        let ids = self.all.get(&id).and_then(|stream| self.by_proxy.get(&stream.session.node.name));
+        ids.into_iter()
+            .flatten()
+            .rev()
+            .filter(move |other| **other != id)
+            .map(|other| (*other, &self.all[other]))
+    }
+
+    fn closed_siblings(&self, id: StreamId) -> Vec<StreamId> {
+        self.siblings(id).filter(|(_, stream)| stream.expires.is_some()).map(|(id, _)| id).collect()
+    }
+
+    fn remove(&mut self, ledger: &mut Ledger, id: StreamId) {
+        let Some(Stream { session, deadline, .. }) = self.all.remove(&id) else { return };
+        deadline.map(|at| self.timers.remove(&(at, id)));
+        self.falling_back.remove(&id);
+        let Node { name, namespace, .. } = &session.node;
+        if self.by_namespace.get_mut(namespace).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+            self.by_namespace.remove(namespace);
+        }
+        if let Some(ids) = self.by_proxy.get_mut(name) {
+            ids.retain(|other| *other != id);
+            if ids.is_empty() {
+                self.by_proxy.remove(name);
+            }
+        }
+        ledger.remove_stream(id);
+    }
+}
+
+impl Server {
+    /// `salt` must differ from stream to stream, across restarts too.
+    pub fn open(
+        &mut self,
+        ledger: &mut Ledger,
+        node: Node,
+        protocol: Protocol,
+        salt: u64,
+        now: Instant,
+    ) -> Result<StreamId, Refusal> {
+        let (streams, limit) = (&mut self.streams, self.settings.max_streams);
+        // Closed streams cost as much as live ones, and a fleet that reconnects has one of each.
+        if streams.live >= limit || streams.all.len() >= limit.saturating_mul(2).max(1000) {
+            return Err(Refusal::TooManyStreams(limit));
+        }
+        let id = ledger.open_stream(SOURCE, &node.name, now);
+        streams.by_namespace.entry(node.namespace.clone()).or_default().insert(id);
+        let siblings = streams.by_proxy.entry(node.name.clone()).or_default();
+        // Well short of the patience, after which a newcomer that is still pending turns True to False.
+        let warm_up = self.settings.patience * 2 / 3;
+        let mut session = Session::new(&self.catalog, node, protocol, salt, warm_up, now);
+        if let Some(earlier) = siblings.last() {
+            session.inherit_rejections(&streams.all[earlier].session);
+        }
+        siblings.push(id);
+        streams.all.insert(id, Stream { session, expires: None, deadline: None });
+        streams.live += 1;
+        streams.stir(id);
+        Ok(id)
+    }
+
+    pub fn handle(&mut self, id: StreamId, request: &Request, now: Instant) -> Result<(), Refusal> {
+        let streams = &mut self.streams;
+        let earlier =
+            streams.siblings(id).find(|(_, other)| other.session.has_asked_for(request.ty)).map(|(id, _)| id);
+        streams.stir(id);
+        let (stream, earlier) = match earlier {
+            Some(earlier) => streams.all.get_disjoint_mut([&id, &earlier]).into(),
+            None => (streams.all.get_mut(&id), None),
+        };
+        let Some(stream) = stream else { return Ok(()) };
+        stream.session.handle(&self.catalog, request, earlier.map(|earlier| &earlier.session), now)
+    }
+
+    /// The stream's next response. Call it only when the response can be sent at once: a proxy
+    /// that is slow to read then skips the generations in between.
+    pub fn poll(&mut self, id: StreamId, now: Instant) -> Option<Response> {
+        let streams = &mut self.streams;
+        let stream = streams.all.get_mut(&id).filter(|stream| stream.expires.is_none())?;
+        streams.stirred.insert(id);
+        stream.session.poll(&self.catalog, &mut streams.bodies, now)
+    }
+
+    pub fn close(&mut self, ledger: &mut Ledger, id: StreamId, now: Instant) {
+        let streams = &mut self.streams;
+        let earlier = streams.closed_siblings(id);
+        let Some(stream) = streams.all.get_mut(&id).filter(|stream| stream.expires.is_none()) else { return };
+        stream.expires = Some(now + self.settings.proxy_grace);
+        let knows_best = stream.session.is_introduced();
+        streams.live -= 1;
+        ledger.close_stream(id);
+        streams.stirred.insert(id);
+        // A proxy in a crash loop keeps two closed streams at most: the last, and one that got far
+        // enough to say all that it wants.
+        for (at, other) in earlier.iter().rev().enumerate() {
+            if knows_best || at > 0 {
+                streams.remove(ledger, *other);
+            }
+        }
+    }
+
+    /// The streams to poll.
+    pub fn take_ready(&mut self) -> Vec<StreamId> {
+        let has_work =
+            |id: &StreamId| self.streams.all.get(id).is_some_and(|stream| stream.session.has_work());
+        let ready = self.streams.ready.iter().copied().filter(has_work).collect();
+        self.streams.ready.clear();
+        ready
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.streams.timers.first().map(|(at, _)| *at)
+    }
+
+    pub(super) fn reconsider(&mut self, changed: &BTreeSet<ObjectId>) {
+        let mut by_namespace: HashMap<&str, Vec<ObjectId>> = HashMap::new();
+        for (id, object) in changed.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?))) {
+            by_namespace.entry(&object.namespace).or_default().push(id);
+        }
+        let streams = &mut self.streams;
+        let everywhere = by_namespace.remove(&*self.catalog.root).unwrap_or_default();
+        let namespaces: Vec<_> = if everywhere.is_empty() {
+            by_namespace
+                .keys()
+                .filter_map(|namespace| streams.by_namespace.get_key_value(*namespace))
+                .collect()
+        } else {
+            streams.by_namespace.iter().collect()
+        };
+        for (namespace, ids) in namespaces {
+            let objects =
+                [&everywhere[..], by_namespace.get(&**namespace).map_or(&[], Vec::as_slice)].concat();
+            for id in ids {
+                streams
+                    .all
+                    .entry(*id)
+                    .and_modify(|stream| stream.session.reconsider(&self.catalog, &objects));
+            }
+            streams.stirred.extend(ids);
+            streams.ready.extend(ids);
+        }
+    }
+
+    pub(super) fn fire_timers(&mut self, ledger: &mut Ledger, now: Instant) {
+        let streams = &mut self.streams;
+        while let Some(&(at, id)) = streams.timers.first()
+            && at <= now
+        {
+            streams.timers.pop_first();
+            match streams.all.get_mut(&id) {
+                Some(stream) if stream.expires.is_none() => {
+                    stream.deadline = None;
+                    stream.session.tick(&self.catalog, now);
+                    streams.stir(id);
+                }
+                _ => streams.remove(ledger, id),
+            }
+        }
+    }
+
+    pub(super) fn report(&mut self, ledger: &mut Ledger) {
+        let streams = &mut self.streams;
+        for id in mem::take(&mut streams.stirred) {
+            let Some(stream) = streams.all.get_mut(&id) else { continue };
+            for (object_id, standing) in stream.session.evaluate(&self.catalog) {
+                let Some(object) = self.catalog.marks(object_id) else { continue };
+                object.accepted |= standing == Some(Standing::Acked);
+                object.refused |= matches!(standing, Some(Standing::Rejected(_)));
+                ledger.report(id, object_id, object.generation, standing);
+            }
+            if stream.session.falls_back() {
+                streams.falling_back.insert(id);
+            } else {
+                streams.falling_back.remove(&id);
+            }
+            let deadline = stream.expires.or_else(|| stream.session.deadline());
+            if stream.deadline != deadline {
+                mem::replace(&mut stream.deadline, deadline).map(|at| streams.timers.remove(&(at, id)));
+                streams.timers.extend(deadline.map(|at| (at, id)));
+            }
+            if stream.expires.is_none() && stream.session.is_introduced() {
+                ledger.introduce_stream(id);
+                if !stream.session.has_work() {
+                    for earlier in streams.closed_siblings(id) {
+                        streams.remove(ledger, earlier);
+                    }
+                }
+            }
+        }
+    }
+}

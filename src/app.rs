@@ -1,0 +1,242 @@
+//! Wires the server together, and takes it apart again.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use futures::FutureExt;
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+use tonic::{service::Routes, transport::server::TcpIncoming};
+use tonic_health::ServingStatus;
+
+use crate::{
+    ads::{self, service::Ads},
+    api::{Api, Origin},
+    engine::Engine,
+    envoy::Schema,
+    hub::Hub,
+    logging::Outage,
+    status,
+    store::{
+        census::Census,
+        directory::Directory,
+        revisions::Revisions,
+        watch::{Legacy, Watch},
+    },
+};
+
+/// A half-open stream is ended after these two together.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
+const STREAMS_PER_CONNECTION: u32 = 10_000;
+/// How long a stop waits for the last writes and for clients to hang up.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub enum Store {
+    Cluster(kube::Client),
+    Directory(PathBuf),
+}
+
+pub struct Config {
+    pub store: Store,
+    pub ads: ads::Settings,
+    /// `None` with status off.
+    pub status: Option<status::Settings>,
+    pub descriptors: Vec<PathBuf>,
+    pub addresses: Addresses,
+    /// Whether the API answers to any host name.
+    pub open_api: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub xds: SocketAddr,
+    pub grpc: SocketAddr,
+    pub http: SocketAddr,
+    pub metrics: Option<SocketAddr>,
+}
+
+impl Config {
+    /// Serves a directory on whatever loopback ports are free.
+    pub fn for_directory(directory: PathBuf) -> Self {
+        let any = SocketAddr::from(([127, 0, 0, 1], 0));
+        Self {
+            store: Store::Directory(directory),
+            ads: ads::Settings::default(),
+            status: None,
+            descriptors: Vec::new(),
+            addresses: Addresses { xds: any, grpc: any, http: any, metrics: None },
+            open_api: false,
+        }
+    }
+}
+
+/// A running server. Dropping it stops it at once, as a crash would.
+pub struct App {
+    /// As bound.
+    pub addresses: Addresses,
+    hub: Arc<Hub>,
+    stop: CancellationToken,
+    /// Each ends by itself after `stop`, and never before.
+    tasks: JoinSet<()>,
+}
+
+fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()
+        } else {
+            tokio::net::TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(*address)?;
+        // A whole fleet reconnects at once after a restart.
+        socket.listen(4096)
+    };
+    let listener = listen()
+        .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))?;
+    *address = listener.local_addr()?;
+    Ok(listener)
+}
+
+impl App {
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let Config { store, ads, status, descriptors, mut addresses, open_api } = config;
+        let schema = Arc::new(Schema::load(&descriptors)?);
+        let xds = bind(&mut addresses.xds, "--xds-addr")?;
+        let grpc = bind(&mut addresses.grpc, "--grpc-addr")?;
+        let http = bind(&mut addresses.http, "--http-addr")?;
+        let metrics =
+            addresses.metrics.as_mut().map(|address| bind(address, "--metrics-addr")).transpose()?;
+
+        let hub = Hub::new(Engine::new(ads.clone(), status.as_ref(), matches!(store, Store::Cluster(_))));
+        let stop = CancellationToken::new();
+        let mut app = Self { addresses, hub: hub.clone(), stop: stop.clone(), tasks: JoinSet::new() };
+        let origin = match store {
+            Store::Directory(root) => {
+                let (rescans, requests) = mpsc::channel(64);
+                app.spawn_until_stop(Directory::open(hub.clone(), schema, &root).await?.run(requests));
+                Origin::Directory(rescans)
+            }
+            Store::Cluster(client) => {
+                if let Some(settings) = status {
+                    app.tasks.spawn(status::writer::run(hub.clone(), client.clone(), settings, stop.clone()));
+                }
+                app.tasks.spawn(follow_cluster(hub.clone(), client.clone(), schema, ads, stop.clone()));
+                Origin::Cluster(client)
+            }
+        };
+
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_service_status("", ServingStatus::NotServing).await;
+        app.serve_grpc(
+            xds,
+            Routes::new(Ads::new(hub.clone(), stop.clone())).add_service(health_service.clone()),
+        );
+        app.serve_grpc(grpc, Routes::new(health_service));
+        let api = Api { hub: hub.clone(), origin, stop };
+        app.serve_http(http, api.router(!open_api));
+        if let Some(listener) = metrics {
+            app.serve_http(listener, api.probes());
+        }
+        app.spawn_until_stop(async move {
+            tokio::join!(hub.run_clock(), async {
+                hub.synced().await;
+                health.set_service_status("", ServingStatus::Serving).await;
+                loop {
+                    tokio::time::sleep(Duration::from_secs(5)).await;
+                    hub.metrics.upkeep();
+                }
+            });
+        });
+        Ok(app)
+    }
+
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.hub
+    }
+
+    /// Serves until `signal`, then ends the streams and finishes the writes that are due.
+    pub async fn run_until(mut self, signal: impl Future<Output = ()>) -> anyhow::Result<()> {
+        tokio::select! {
+            () = signal => {}
+            // Half a server could leave a True standing that nobody maintains.
+            Some(ended) = self.tasks.join_next() => {
+                ended.context("a task of the server failed")?;
+                anyhow::bail!("a task of the server ended by itself");
+            }
+        }
+        self.stop.cancel();
+        _ = tokio::time::timeout(STOP_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} })
+            .await;
+        Ok(())
+    }
+
+    fn spawn_until_stop(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.tasks.spawn(async move { _ = stop.run_until_cancelled(task).await });
+    }
+
+    fn serve_grpc(&mut self, listener: TcpListener, routes: Routes) {
+        let server = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(
+                TcpIncoming::from(listener).with_nodelay(Some(true)),
+                self.stop.clone().cancelled_owned(),
+            );
+        self.tasks.spawn(async move {
+            _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
+        });
+    }
+
+    fn serve_http(&mut self, listener: TcpListener, router: axum::Router) {
+        let server =
+            axum::serve(listener, router).with_graceful_shutdown(self.stop.clone().cancelled_owned());
+        self.tasks.spawn(async move {
+            _ = server.await.inspect_err(|error| tracing::error!(%error, "the HTTP server failed"));
+        });
+    }
+}
+
+impl Drop for App {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+/// Loads what the last run stored, and only then watches: no stream is answered before both.
+async fn follow_cluster(
+    hub: Arc<Hub>,
+    client: kube::Client,
+    schema: Arc<Schema>,
+    settings: ads::Settings,
+    stop: CancellationToken,
+) {
+    let mut revisions = Revisions::new(client.clone(), &settings.root_namespace);
+    let census = Census::new(client.clone(), &settings.root_namespace);
+    let load = async {
+        let outage = Outage::new("loading the stored generations and the number of proxies");
+        loop {
+            let legacy = async {
+                Ok(Legacy { revisions: revisions.load(&schema).await?, proxies: census.load().await? })
+            };
+            match outage.note(legacy.await) {
+                Some(legacy) => return legacy,
+                None => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    };
+    let Some(legacy) = stop.run_until_cancelled(load).await else { return };
+    let proxies = legacy.proxies;
+    let watch = Watch::new(hub.clone(), client, schema, settings.patience, legacy).run();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(stop.clone().run_until_cancelled_owned(watch).map(drop));
+    if stop.run_until_cancelled(hub.synced()).await.is_some() {
+        tasks.spawn(revisions.keep(hub.clone(), stop.clone()));
+        tasks.spawn(census.keep(hub, proxies, stop));
+    }
+    tasks.join_all().await;
+}

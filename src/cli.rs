@@ -1,0 +1,126 @@
+//! The command line.
+
+mod bootstrap;
+mod clean;
+mod demo;
+mod output;
+mod reader;
+mod serve;
+mod status;
+mod target;
+pub mod wait;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser};
+
+use self::output::say;
+use crate::{check, logging::describe, xdsconfig::crd};
+
+/// Tells you whether a config change has really reached your Envoy proxies
+#[derive(Parser)]
+#[command(
+    name = "rollcall",
+    version,
+    max_term_width = 100,
+    after_help = "Examples:
+  rollcall demo                                        See it work, with nothing else installed
+  rollcall serve --dir examples                        Serve a directory of XdsConfig files
+  kubectl apply -f x.yaml && rollcall wait -f x.yaml   Go on once the proxies have it"
+)]
+enum Command {
+    /// Run the real server with a simulated fleet, and show a good, a slow and a refused rollout
+    Demo(demo::Args),
+    /// Serve config to proxies over ADS, and report how far it has got
+    Serve(serve::Args),
+    /// Show how far objects have got
+    Status(status::Args),
+    /// Wait until objects have reached the proxies
+    Wait(wait::Args),
+    /// Validate files, with no server
+    Check(check::Args),
+    /// Print an Envoy bootstrap that connects to rollcall
+    Bootstrap(bootstrap::Args),
+    /// Print the custom resource definition
+    #[command(after_help = "Example:\n  rollcall crd | kubectl apply -f -")]
+    Crd {
+        /// For servers with status off, where Helm and Flux would otherwise wait for a status for ever
+        #[arg(long)]
+        no_status_defaults: bool,
+    },
+    /// Remove what rollcall wrote from the status of all objects
+    Clean(clean::Args),
+    /// Print a shell completion script
+    #[command(after_help = "Example:\n  source <(rollcall completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    // clap would exit with 2, but scripts are promised 1 for every error that is not a verdict.
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) => {
+            _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    run(command).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("error: {}", describe(&error));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Check(args) => return check::run(&args),
+        Command::Wait(args) => return block_on(wait::run(args)),
+        Command::Demo(args) => block_on(demo::run(args))?,
+        Command::Serve(args) => block_on(serve::run(args))?,
+        Command::Status(args) => block_on(status::run(args))?,
+        Command::Clean(args) => block_on(clean::run(args))?,
+        Command::Bootstrap(args) => say(serde_saphyr::to_string(&args.bootstrap())?.trim_end())?,
+        Command::Crd { no_status_defaults } => {
+            say(serde_saphyr::to_string(&crd::definition(!no_status_defaults))?.trim_end())?;
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "rollcall", &mut script);
+            say(String::from_utf8(script)?.trim_end())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}
+
+/// Resolves on SIGTERM or Ctrl-C. They are caught from the moment that this is called.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        })
+    }
+    #[cfg(not(unix))]
+    Ok(async { _ = tokio::signal::ctrl_c().await })
+}
+
+/// A year at most, so that adding one to the present time cannot overflow.
+fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let parsed =
+        humantime::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 365 * 24 * 3600);
+    parsed.ok_or("it must be a duration with its unit, such as 500ms, 30s or 2m, of at most a year")
+}

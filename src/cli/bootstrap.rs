@@ -1,0 +1,103 @@
+//! `rollcall bootstrap`
+
+use std::net::IpAddr;
+
+use serde_json::{Map, Value, json};
+
+/// The bootstrap's own cluster. No served one can have this name, so it is one that nobody would pick.
+const XDS_CLUSTER: &str = "rollcall-xds";
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  rollcall bootstrap --id web-1 -n shop --label app=web > envoy.yaml && envoy -c envoy.yaml")]
+pub(super) struct Args {
+    /// The proxy's node id, unique within its namespace
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: String,
+    /// The namespace whose objects the proxy gets
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+    /// A label for selectors to match; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Where rollcall serves xDS
+    #[arg(long, default_value = "127.0.0.1:18000", value_name = "HOST:PORT", value_parser = address)]
+    xds_addr: Address,
+    /// Use delta xDS rather than state-of-the-world
+    #[arg(long)]
+    delta: bool,
+    /// Open Envoy's admin interface here
+    #[arg(long, value_name = "IP:PORT", value_parser = address)]
+    admin_addr: Option<Address>,
+}
+
+#[derive(Clone)]
+struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    fn to_json(&self) -> Value {
+        json!({"socket_address": {"address": self.host, "port_value": self.port}})
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("it must be KEY=VALUE, such as app=web")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    let authority =
+        text.parse::<http::uri::Authority>().ok().filter(|authority| !authority.host().is_empty());
+    let address = authority.and_then(|a| {
+        Some(Address { host: a.host().trim_matches(['[', ']']).to_owned(), port: a.port_u16()? })
+    });
+    address.ok_or("it must be a host and a port, such as 127.0.0.1:18000")
+}
+
+impl Args {
+    pub(super) fn bootstrap(&self) -> Value {
+        let labels: Map<_, _> = self.label.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+        let over_ads = json!({"ads": {}, "resource_api_version": "V3"});
+        let mut bootstrap = json!({
+            "node": {"id": self.id, "cluster": self.namespace, "metadata": {"NAMESPACE": self.namespace, "LABELS": labels}},
+            "dynamic_resources": {
+                "ads_config": {
+                    "api_type": if self.delta { "DELTA_GRPC" } else { "GRPC" },
+                    "transport_api_version": "V3",
+                    "set_node_on_first_message_only": true,
+                    "grpc_services": [{"envoy_grpc": {
+                        "cluster_name": XDS_CLUSTER,
+                        // Envoy's own backoff reaches 30 s, which a restarted server does not wait out.
+                        "retry_policy": {"retry_back_off": {"base_interval": "0.5s", "max_interval": "5s"}},
+                    }}],
+                },
+                "cds_config": over_ads,
+                "lds_config": over_ads,
+            },
+            "static_resources": {"clusters": [{
+                "name": XDS_CLUSTER,
+                "type": if self.xds_addr.host.parse::<IpAddr>().is_ok() { "STATIC" } else { "STRICT_DNS" },
+                "dns_lookup_family": "V4_PREFERRED",
+                "connect_timeout": "2s",
+                "load_assignment": {
+                    "cluster_name": XDS_CLUSTER,
+                    "endpoints": [{"lb_endpoints": [{"endpoint": {"address": self.xds_addr.to_json()}}]}],
+                },
+                "typed_extension_protocol_options": {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": {
+                    "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions",
+                    "explicit_http_config": {"http2_protocol_options": {"connection_keepalive": {"interval": "15s", "timeout": "10s"}}},
+                }},
+            }]},
+        });
+        if let Some(admin) = &self.admin_addr {
+            bootstrap["admin"] = json!({"address": admin.to_json()});
+        }
+        bootstrap
+    }
+}

@@ -1,0 +1,96 @@
+//! `rollcall clean`
+
+use anyhow::Context as _;
+use http::StatusCode;
+use kube::{
+    Client,
+    api::{DynamicObject, ListParams, Patch, PatchParams},
+};
+use serde_json::json;
+
+use super::output::{plain, say};
+use crate::{
+    cluster::{self, Access},
+    object::{Kind, Meta},
+};
+
+const ATTEMPTS: usize = 5;
+
+#[derive(clap::Args)]
+#[command(after_help = "Stop the servers first, or turn their status off: they would write it all again.
+
+Example:
+  rollcall clean --dry-run")]
+pub(super) struct Args {
+    /// Only list the objects that would be changed
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let client = args.access.client().await.context("no cluster to clean")?;
+    let mut cleaned = 0;
+    for kind in Kind::all() {
+        let mut params = ListParams::default().limit(200);
+        loop {
+            let page = match cluster::in_time(cluster::api(&client, kind, None).list(&params)).await {
+                Err(error) if cluster::status_code(&error) == Some(StatusCode::NOT_FOUND) => break,
+                page => page.with_context(|| format!("cannot list {}", kind.plural))?,
+            };
+            for object in page.items {
+                let name = Meta::of(kind, &object).name;
+                if clean(&client, kind, object, args.dry_run)
+                    .await
+                    .with_context(|| format!("cannot clean {name}"))?
+                {
+                    say(plain(&name.to_string()))?;
+                    cleaned += 1;
+                }
+            }
+            let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) else { break };
+            params = params.continue_token(&token);
+        }
+    }
+    Ok(say(format_args!("Objects {}: {cleaned}", if args.dry_run { "to clean" } else { "cleaned" }))?)
+}
+
+/// False if there was nothing to remove.
+async fn clean(
+    client: &Client,
+    kind: &'static Kind,
+    mut object: DynamicObject,
+    dry_run: bool,
+) -> anyhow::Result<bool> {
+    for _ in 0..ATTEMPTS {
+        let Meta { name, status, resource_version, .. } = Meta::of(kind, &object);
+        let Some(patch) = status.patch_to(&status.cleaned()) else { return Ok(false) };
+        // The schema puts this default back in place of what is removed.
+        if status.field("observedGeneration") == -1
+            && patch.as_object().is_some_and(|fields| fields.len() == 1)
+        {
+            return Ok(false);
+        }
+        if dry_run {
+            return Ok(true);
+        }
+        let api = cluster::api(client, kind, Some(&name.namespace));
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "status": patch}));
+        let Err(error) =
+            cluster::in_time(api.patch_status(&name.name, &PatchParams::default(), &patch)).await
+        else {
+            return Ok(true);
+        };
+        match cluster::status_code(&error) {
+            Some(StatusCode::TOO_MANY_REQUESTS) => {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+            Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND) => {}
+            _ => return Err(error),
+        }
+        let Some(newer) = cluster::in_time(api.get_opt(&name.name)).await? else { return Ok(false) };
+        object = newer;
+    }
+    anyhow::bail!("it keeps changing; is a rollcall server still running with status on?")
+}

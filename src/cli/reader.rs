@@ -1,0 +1,230 @@
+//! Reads rollouts, from objects' status or from a server's HTTP API.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use bytes::Bytes;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use http::StatusCode;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::{
+    api::{DynamicObject, ListParams, WatchEvent, WatchParams},
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    api::NO_SUCH_OBJECT,
+    cluster::{self, Access, REQUEST_TIMEOUT},
+    object::{Kind, Meta, Name},
+    view::View,
+};
+
+const POLL: Duration = Duration::from_millis(100);
+/// The pause before asking the API server again, and between polls of a whole list.
+const SLOW_POLL: Duration = Duration::from_millis(500);
+const MAX_REPLY: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Source {
+    /// Ask this rollcall server, such as 127.0.0.1:18002, rather than the cluster
+    #[arg(long, value_name = "URL")]
+    pub(super) server: Option<String>,
+    #[command(flatten)]
+    access: Access,
+}
+
+impl Source {
+    pub(super) async fn reader(&self) -> anyhow::Result<Reader> {
+        if let Some(server) = &self.server {
+            return Reader::server(server);
+        }
+        let client = self.access.client().await;
+        Ok(Reader::Cluster(
+            client.context(
+                "no cluster to ask (to ask a rollcall server instead, add --server 127.0.0.1:18002)",
+            )?,
+        ))
+    }
+}
+
+/// The server is there, and will be able to answer soon.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct NotYet(String);
+
+#[derive(Clone)]
+pub(super) enum Reader {
+    Cluster(kube::Client),
+    Server { base: String, http: Box<Client<HttpConnector, Empty<Bytes>>> },
+}
+
+fn view(kind: &'static Kind, object: &DynamicObject) -> View {
+    let meta = Meta::of(kind, object);
+    View::new(&meta, &meta.status)
+}
+
+impl Reader {
+    pub(super) fn server(url: &str) -> anyhow::Result<Self> {
+        let base = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        ensure!(
+            base.starts_with("http://") && base.parse::<http::Uri>().is_ok(),
+            "--server must be like http://127.0.0.1:18002"
+        );
+        let http = Box::new(Client::builder(TokioExecutor::new()).build_http());
+        Ok(Self::Server { base: base.trim_end_matches('/').to_owned(), http })
+    }
+
+    pub(super) fn default_namespace(&self) -> &str {
+        match self {
+            Self::Cluster(client) => client.default_namespace(),
+            Self::Server { .. } => "default",
+        }
+    }
+
+    /// With `fresh`, a server first makes sure that it has seen the latest edit.
+    pub(super) async fn get(
+        &self,
+        name: &Name,
+        fresh: bool,
+        proxy: Option<&str>,
+    ) -> anyhow::Result<Option<View>> {
+        match self {
+            Self::Cluster(client) => {
+                match cluster::in_time(cluster::api(client, name.kind, Some(&name.namespace)).get(&name.name))
+                    .await
+                {
+                    Ok(object) => Ok(Some(view(name.kind, &object))),
+                    Err(error) if cluster::is_missing_object(&error) => Ok(None),
+                    Err(error) => Err(cluster::explain(name.kind, error)),
+                }
+            }
+            Self::Server { base, http } => {
+                let query = form_urlencoded::Serializer::new(String::new())
+                    .extend_pairs(
+                        fresh.then_some(("fresh", "true")).into_iter().chain(proxy.map(|id| ("proxy", id))),
+                    )
+                    .finish();
+                fetch(http, base, &format!("/{}/{}/{}?{query}", name.kind.plural, name.namespace, name.name))
+                    .await
+            }
+        }
+    }
+
+    pub(super) async fn list(
+        &self,
+        kind: &'static Kind,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<Vec<View>> {
+        match self {
+            Self::Cluster(client) => {
+                let listed =
+                    cluster::in_time(cluster::api(client, kind, namespace).list(&ListParams::default()))
+                        .await;
+                Ok(listed?.iter().map(|object| view(kind, object)).collect())
+            }
+            Self::Server { base, http } => {
+                let path = format!(
+                    "/{}{}",
+                    kind.plural,
+                    namespace.map(|namespace| format!("/{namespace}")).unwrap_or_default()
+                );
+                Ok(fetch(http, base, &path).await?.unwrap_or_default())
+            }
+        }
+    }
+
+    /// The object now and whenever it may have changed, for ever. It needs no right to list.
+    pub(super) fn follow<'a>(
+        &'a self,
+        name: &'a Name,
+        proxy: Option<&'a str>,
+    ) -> BoxStream<'a, anyhow::Result<Option<View>>> {
+        let pause = if matches!(self, Self::Cluster(_)) { SLOW_POLL } else { POLL };
+        let reads = stream::unfold((true, true), move |(first, fresh)| async move {
+            if !first {
+                tokio::time::sleep(pause).await;
+            }
+            let read = self.get(name, fresh, proxy).await;
+            let fresh = fresh && read.is_err();
+            Some((read, (false, fresh)))
+        });
+        let Self::Cluster(client) = self else { return reads.boxed() };
+        let changes = move || async move {
+            let params = WatchParams::default().fields(&format!("metadata.name={}", name.name));
+            // With no version to start from, the watch opens with the object as it is now.
+            let events = cluster::api(client, name.kind, Some(&name.namespace)).watch(&params, "").await;
+            let events = stream::iter(events).flatten().take_while(|event| std::future::ready(event.is_ok()));
+            events.filter_map(async move |event| match event.ok()? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    Some(Ok(Some(view(name.kind, &object))))
+                }
+                WatchEvent::Deleted(_) => Some(Ok(None)),
+                WatchEvent::Bookmark(_) | WatchEvent::Error(_) => None,
+            })
+        };
+        reads.flat_map(move |read| stream::iter([read]).chain(stream::once(changes()).flatten())).boxed()
+    }
+
+    /// Objects as they change, in batches. A server's come whole each time, and so may repeat.
+    pub(super) fn follow_all<'a>(
+        &'a self,
+        kind: &'static Kind,
+        namespace: Option<&'a str>,
+    ) -> BoxStream<'a, anyhow::Result<Vec<View>>> {
+        let Self::Cluster(client) = self else {
+            let poll = move |()| async move {
+                tokio::time::sleep(SLOW_POLL).await;
+                self.list(kind, namespace).await
+            };
+            return stream::repeat(()).then(poll).boxed();
+        };
+        let views = cluster::watch(cluster::api(client, kind, namespace), watcher::Config::default()).map_ok(
+            move |event| match event {
+                Event::Apply(object) | Event::InitApply(object) => vec![view(kind, &object)],
+                Event::Delete(object) => vec![View { deleted: true, ..view(kind, &object) }],
+                Event::Init | Event::InitDone => Vec::new(),
+            },
+        );
+        views.err_into().boxed()
+    }
+}
+
+/// `None` if there is no such object.
+async fn fetch<T: DeserializeOwned>(
+    http: &Client<HttpConnector, Empty<Bytes>>,
+    base: &str,
+    path: &str,
+) -> anyhow::Result<Option<T>> {
+    let exchange = async {
+        let (head, body) = http.get(format!("{base}/api/v1/objects{path}").parse()?).await?.into_parts();
+        anyhow::Ok((
+            head.status,
+            Limited::new(body, MAX_REPLY).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes(),
+        ))
+    };
+    let reply = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.context("no answer in time").flatten();
+    let (status, body) = reply.with_context(|| {
+        format!("cannot reach {base} (is `rollcall serve` running, with this as its --http-addr?)")
+    })?;
+    if status.is_success() {
+        return serde_json::from_slice(&body)
+            .map(Some)
+            .with_context(|| format!("{base} does not answer as rollcall does"));
+    }
+    let failure: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match failure["message"].as_str() {
+        _ if failure["reason"] == NO_SUCH_OBJECT => Ok(None),
+        Some(message) if status == StatusCode::SERVICE_UNAVAILABLE => Err(NotYet(message.to_owned()).into()),
+        Some(message) => bail!("{base} answered {status}: {message}"),
+        None => bail!("{base} answered {status}, and not as rollcall does"),
+    }
+}

@@ -1,0 +1,125 @@
+//! `rollcall serve`
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context as _, ensure};
+
+use crate::{
+    ads,
+    app::{Addresses, App, Config, Store},
+    cluster::Access,
+    logging, status,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Status is written only with PILOT_ENABLE_STATUS=true or ROLLCALL_ENABLE_STATUS=true.
+
+Examples:
+  rollcall serve --dir examples             No cluster: serve files, and show status through the API
+  PILOT_ENABLE_STATUS=true rollcall serve   Serve the cluster's objects, and write their status")]
+pub(super) struct Args {
+    /// Serve the files in this directory rather than a cluster's objects
+    #[arg(long, env = "ROLLCALL_DIR")]
+    dir: Option<PathBuf>,
+    /// Where proxies connect
+    #[arg(long, env = "ROLLCALL_XDS_ADDR", default_value = "127.0.0.1:18000", value_name = "ADDR")]
+    xds_addr: SocketAddr,
+    /// Where gRPC health is served
+    #[arg(long, env = "ROLLCALL_GRPC_ADDR", default_value = "127.0.0.1:18001", value_name = "ADDR")]
+    grpc_addr: SocketAddr,
+    /// Where the JSON API, /metrics, /healthz and /readyz are served
+    #[arg(long, env = "ROLLCALL_HTTP_ADDR", default_value = "127.0.0.1:18002", value_name = "ADDR")]
+    http_addr: SocketAddr,
+    /// Serve /metrics, /healthz and /readyz here too, so that the API can stay on loopback
+    #[arg(long, env = "ROLLCALL_METRICS_ADDR", value_name = "ADDR")]
+    metrics_addr: Option<SocketAddr>,
+    /// The ports that may listen beyond loopback, open to anybody who can reach them
+    #[arg(long, env = "ROLLCALL_INSECURE", value_delimiter = ',', value_name = "PORTS")]
+    insecure: Vec<Door>,
+    /// Objects in this namespace reach every proxy, and rollcall keeps its own state there
+    #[arg(long, env = "ROLLCALL_ROOT_NAMESPACE", default_value_t = ads::Settings::default().root_namespace, value_name = "NS")]
+    root_namespace: String,
+    /// How long a proxy that disconnects keeps its place in the count
+    #[arg(long, env = "ROLLCALL_PROXY_GRACE", default_value = "10s", value_parser = super::duration, value_name = "DURATION")]
+    proxy_grace: Duration,
+    /// How long to wait for a proxy before naming it, counting it as behind, or giving up on its return
+    #[arg(long, env = "ROLLCALL_PATIENCE", default_value = "30s", value_parser = super::duration, value_name = "DURATION")]
+    patience: Duration,
+    /// Refuse streams beyond this many
+    #[arg(long, env = "ROLLCALL_MAX_STREAMS", default_value_t = ads::Settings::default().max_streams, value_name = "N")]
+    max_streams: usize,
+    /// A descriptor set with custom extension types; may be repeated
+    #[arg(long, env = "ROLLCALL_DESCRIPTORS", value_delimiter = ',', value_name = "FILE")]
+    descriptors: Vec<PathBuf>,
+    /// How to write logs
+    #[arg(long, env = "ROLLCALL_LOG_FORMAT", value_enum, default_value = "text", value_name = "FORMAT")]
+    log_format: logging::Format,
+    /// One of error, warn, info, debug and trace, or a filter such as info,kube=debug
+    #[arg(long, env = "ROLLCALL_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    log_level: String,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Door {
+    Xds,
+    Grpc,
+    Http,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
+    let stop = super::stop_signal()?;
+    logging::init(args.log_format, &args.log_level)?;
+    for (door, name, address) in [
+        (Door::Xds, "xds", args.xds_addr),
+        (Door::Grpc, "grpc", args.grpc_addr),
+        (Door::Http, "http", args.http_addr),
+    ] {
+        ensure!(
+            address.ip().is_loopback() || args.insecure.contains(&door),
+            "--{name}-addr {address} is not loopback, and that port checks nobody's identity; if its network is trusted, add --insecure={name}"
+        );
+    }
+    let status = status::Settings::from_env(|name| std::env::var(name).ok())?;
+    let store = match args.dir {
+        Some(dir) => Store::Directory(dir),
+        None => Store::Cluster(
+            args.access
+                .client()
+                .await
+                .context("no cluster to serve (to serve files instead, add --dir DIR)")?,
+        ),
+    };
+    match (&store, &status) {
+        (Store::Directory(_), _) => tracing::info!("serving a directory, so status is shown only by the API"),
+        (Store::Cluster(_), None) => tracing::info!(
+            "status is off, so no object is written; set PILOT_ENABLE_STATUS=true to turn it on"
+        ),
+        (Store::Cluster(_), Some(_)) => {}
+    }
+    let app = App::start(Config {
+        status: status.filter(|_| matches!(store, Store::Cluster(_))),
+        store,
+        ads: ads::Settings {
+            root_namespace: args.root_namespace,
+            proxy_grace: args.proxy_grace,
+            patience: args.patience,
+            max_streams: args.max_streams,
+        },
+        descriptors: args.descriptors,
+        addresses: Addresses {
+            xds: args.xds_addr,
+            grpc: args.grpc_addr,
+            http: args.http_addr,
+            metrics: args.metrics_addr,
+        },
+        open_api: args.insecure.contains(&Door::Http),
+    })
+    .await?;
+    let Addresses { xds, grpc, http, metrics } = app.addresses;
+    tracing::info!(%xds, %grpc, %http, metrics = metrics.map(tracing::field::display), version = env!("CARGO_PKG_VERSION"), "listening");
+    app.run_until(stop).await?;
+    tracing::info!("stopped");
+    Ok(())
+}

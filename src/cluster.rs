@@ -1,0 +1,118 @@
+//! Reaching the Kubernetes API server, the way that kubectl does.
+
+use std::{fmt::Debug, path::PathBuf, time::Duration};
+
+use anyhow::Context as _;
+use futures::{Stream, StreamExt, stream};
+use http::StatusCode;
+use kube::{
+    Api, Client, Config, Resource,
+    api::DynamicObject,
+    config::{KubeConfigOptions, Kubeconfig},
+    runtime::watcher,
+};
+use serde::de::DeserializeOwned;
+
+use crate::object::Kind;
+
+/// Our name in `managedFields`, Events and the audit log.
+pub const MANAGER: &str = "rollcall";
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_WATCH_RETRY: Duration = Duration::from_millis(250);
+const MAX_WATCH_RETRY: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct Access {
+    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE", env = "ROLLCALL_KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME", env = "ROLLCALL_CONTEXT")]
+    pub context: Option<String>,
+}
+
+impl Access {
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        };
+        // A retry inside the client would send a verdict that may no longer hold.
+        config.default_retry = false;
+        config.connect_timeout = Some(REQUEST_TIMEOUT);
+        config
+            .headers
+            .push((http::header::USER_AGENT, concat!("rollcall/", env!("CARGO_PKG_VERSION")).try_into()?));
+        Ok(Client::try_from(config)?)
+    }
+}
+
+/// The objects of a kind in one namespace, or in all.
+pub fn api(client: &Client, kind: &Kind, namespace: Option<&str>) -> Api<DynamicObject> {
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind.api_resource()),
+        None => Api::all_with(client.clone(), &kind.api_resource()),
+    }
+}
+
+/// Lists and then watches, for ever. kube's own backoff would take up to a minute to notice that the
+/// API server is back, and edits would wait as long.
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let events = Box::pin(watcher::watcher(api, config));
+    stream::unfold((events, Duration::ZERO), async |(mut events, pause)| {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+        let event = events.next().await?;
+        let pause = match event {
+            Err(_) => (pause * 2).clamp(FIRST_WATCH_RETRY, MAX_WATCH_RETRY),
+            // It is announced before each attempt to list, so it says nothing of success.
+            Ok(watcher::Event::Init) => pause,
+            Ok(_) => Duration::ZERO,
+        };
+        Some((event, (events, pause)))
+    })
+}
+
+pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request)
+        .await
+        .context("the API server did not answer in time")??)
+}
+
+/// What the API server answered, if it did.
+pub fn status_code(error: &anyhow::Error) -> Option<StatusCode> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => StatusCode::from_u16(status.code).ok(),
+        _ => None,
+    }
+}
+
+/// Says what to do if a list or watch of `kind` failed for want of its CRD.
+pub fn explain(kind: &Kind, error: anyhow::Error) -> anyhow::Error {
+    match status_code(&error) {
+        Some(StatusCode::NOT_FOUND) if kind.owned => {
+            anyhow::anyhow!(
+                "the cluster has no {} CRD; install it with: rollcall crd | kubectl apply -f -",
+                kind.name
+            )
+        }
+        Some(StatusCode::NOT_FOUND) => anyhow::anyhow!("the cluster has no {} CRD", kind.name),
+        _ => error,
+    }
+}
+
+/// Whether a read failed because the object is not there, rather than its whole kind.
+pub fn is_missing_object(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status))
+        if status.code == StatusCode::NOT_FOUND && status.details.as_ref().is_some_and(|details| !details.name.is_empty()))
+}

@@ -1,0 +1,228 @@
+//! The ledger with its sources and its outputs, still free of I/O and clocks.
+//!
+//! Whoever changes anything calls [`Engine::settle`] before letting anybody read. That is what keeps
+//! an old ACK from ever being paired with a new generation.
+
+mod board;
+mod configs;
+
+use std::{collections::BTreeMap, mem, time::Instant};
+
+use self::board::Board;
+pub use self::board::Record;
+use crate::{
+    ads::{self, LastGood},
+    ledger::{Ledger, Notice, ObjectId, Phase, Standing},
+    object::{Meta, Name},
+    status::{self, Queue},
+    verdict::{NAMED_PROXIES, Reason, Verdict},
+    view::{ProxyView, View},
+};
+
+/// Something to log or count.
+#[derive(Debug)]
+pub struct Happening {
+    pub object: Name,
+    pub generation: i64,
+    pub notice: Notice,
+    /// For a rejection: it is this generation's first.
+    pub first: bool,
+}
+
+/// What should now be stored for an object: its last good generation, or nothing.
+#[derive(Clone, Debug)]
+pub struct Keepsake {
+    pub name: Name,
+    pub created: i64,
+    pub good: Option<LastGood>,
+}
+
+pub struct Engine {
+    pub ledger: Ledger,
+    pub ads: ads::Server,
+    /// `None` with status off.
+    writes: Option<Queue>,
+    board: Board,
+    happenings: Vec<Happening>,
+    /// By UID. `None` where nothing is stored.
+    keepsakes: Option<BTreeMap<String, Keepsake>>,
+}
+
+impl Engine {
+    pub fn new(settings: ads::Settings, status: Option<&status::Settings>, keep_last_good: bool) -> Self {
+        Self {
+            ledger: Ledger::new(settings.patience),
+            ads: ads::Server::new(settings),
+            writes: status.map(|status| Queue::new(status.update_interval)),
+            board: Board::default(),
+            happenings: Vec::new(),
+            keepsakes: keep_last_good.then(BTreeMap::new),
+        }
+    }
+
+    /// Takes in a version of an object of any kind. Its source must tell the ledger of a new
+    /// generation before the engine next settles.
+    pub fn observe(&mut self, meta: Meta, now: Instant) -> ObjectId {
+        let id = self.board.id_of(&meta.uid).unwrap_or_else(|| self.ledger.add_object());
+        if let Some(writes) = &mut self.writes {
+            writes.observe(id, &meta, now);
+        }
+        self.board.observe(id, meta);
+        id
+    }
+
+    /// Notes that the object is no longer in its store. Its source must tell the ledger.
+    pub fn mark_deleted(&mut self, id: ObjectId) {
+        self.board.mark_deleted(id);
+        self.stop_writing(id);
+    }
+
+    /// Notes why what is served may not be what the store says.
+    pub fn set_source_error(&mut self, uid: &str, error: Option<String>) {
+        if let Some(record) = self.board.id_of(uid).and_then(|id| self.board.get_mut(id)) {
+            record.source_error = error;
+        }
+    }
+
+    fn stop_writing(&mut self, id: ObjectId) {
+        if let Some(writes) = &mut self.writes {
+            writes.forget(id);
+        }
+    }
+
+    /// Draws every conclusion from what has come in, and from the time.
+    pub fn settle(&mut self, now: Instant) {
+        loop {
+            self.ads.flush(&mut self.ledger, now);
+            self.ledger.advance(now);
+            self.board.stale.append(&mut self.ledger.take_changed());
+            for (id, notice) in self.ledger.take_notices() {
+                self.take_notice(id, notice);
+            }
+            if !self.ads.needs_flush() {
+                return;
+            }
+        }
+    }
+
+    fn take_notice(&mut self, id: ObjectId, notice: Notice) {
+        let Some(record) = self.board.get_mut(id) else { return };
+        let (object, generation) = (record.meta.name.clone(), record.meta.generation);
+        let mut first = true;
+        match notice {
+            Notice::Acked { .. } => {}
+            Notice::Converged { .. } => self.ads.mark_converged(id),
+            Notice::Rejected(_) => first = record.rejected_generation.replace(generation) != Some(generation),
+            Notice::Gone => {
+                self.ads.forget(id);
+                self.note_last_good(id);
+                self.board.remove(id);
+            }
+        }
+        self.happenings.push(Happening { object, generation, notice, first });
+    }
+
+    /// Brings verdicts and the queue of writes up to the ledger. Unlike settling, this can wait
+    /// until somebody looks. `time` is the wall clock, in RFC 3339.
+    pub fn publish(&mut self, now: Instant, time: &str) {
+        for id in mem::take(&mut self.board.stale) {
+            self.check_references(id);
+            self.note_last_good(id);
+            let Some((record, rollout)) = self.board.get_mut(id).zip(self.ledger.rollout(id, NAMED_PROXIES))
+            else {
+                continue;
+            };
+            record.verdict = Some(Verdict::of(&rollout));
+            let Some(claim) = record.claim() else { continue };
+            if let Some(writes) = &mut self.writes {
+                writes.consider(id, claim, now);
+            }
+            record.shown = record.shown.with(status::Claim { owned: true, ..claim }, time);
+        }
+    }
+
+    pub fn needs_publishing(&self) -> bool {
+        !self.board.stale.is_empty()
+    }
+
+    /// When [`Engine::settle`] next has something to do by itself.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.ledger.deadline().into_iter().chain(self.ads.deadline()).min()
+    }
+
+    pub fn take_happenings(&mut self) -> Vec<Happening> {
+        mem::take(&mut self.happenings)
+    }
+
+    pub fn take_keepsakes(&mut self) -> BTreeMap<String, Keepsake> {
+        self.keepsakes.as_mut().map(mem::take).unwrap_or_default()
+    }
+
+    pub fn has_keepsakes(&self) -> bool {
+        self.keepsakes.as_ref().is_some_and(|keepsakes| !keepsakes.is_empty())
+    }
+
+    pub fn writes(&self) -> Option<&Queue> {
+        self.writes.as_ref()
+    }
+
+    /// The next status write that is due, computed now. `may_recount` is asked before one that only
+    /// changes the count under True.
+    pub fn next_write(
+        &mut self,
+        now: Instant,
+        time: &str,
+        may_recount: impl FnOnce() -> bool,
+    ) -> Option<status::Write> {
+        self.publish(now, time);
+        let writes = self.writes.as_mut()?;
+        let id = writes.next_due(now, may_recount)?;
+        let record = self.board.get(id)?;
+        writes.start(id, &record.meta, record.claim()?, time)
+    }
+
+    pub fn finish_write(&mut self, write: &status::Write, outcome: status::Outcome, now: Instant) {
+        if let Some(writes) = &mut self.writes {
+            writes.finish(write, outcome, now);
+            self.board.stale.insert(write.id);
+        }
+    }
+
+    pub fn find(&self, name: &Name) -> Option<ObjectId> {
+        self.board.find(name)
+    }
+
+    /// Every object, in order of name.
+    pub fn records(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
+        self.board.records()
+    }
+
+    /// The object as of the last [`Engine::publish`], naming at most `names` proxies in each list.
+    pub fn view(&self, id: ObjectId, names: usize, proxy: Option<&str>) -> Option<View> {
+        let (record, rollout) = (self.board.get(id)?, self.ledger.rollout(id, names)?);
+        let proxy = proxy.map(|proxy| {
+            let names = [proxy.to_owned(), format!("{}/{proxy}", record.meta.name.namespace)];
+            let standing = names.iter().find_map(|name| self.ledger.standing_of(id, name));
+            let standing = standing.filter(|_| !matches!(rollout.phase, Phase::Invalid { .. }));
+            ProxyView {
+                counts: standing.is_some(),
+                up_to_date: standing == Some(Standing::Acked),
+                error: if let Some(Standing::Rejected(error)) = standing {
+                    Some(error.to_string())
+                } else {
+                    None
+                },
+            }
+        });
+        let mut view = View {
+            deleted: record.deleted,
+            source_error: record.source_error.clone(),
+            proxy,
+            ..View::new(&record.meta, &record.shown)
+        };
+        if record.verdict.as_ref().is_some_and(|verdict| verdict.reason != Reason::Settling) {
+            (view.waiting_for, view.rejections) = (rollout.waiting_for, rollout.rejections);
+        }
+        Some(view)
+    }
+}

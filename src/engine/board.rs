@@ -1,0 +1,124 @@
+//! Every tracked object by name, with what there is to say about it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::{
+    ledger::ObjectId,
+    object::{Meta, Name},
+    verdict::{
+        Reason, Validation, Verdict,
+        conditions::{Claim, Status},
+    },
+};
+
+pub struct Record {
+    /// Its `status` is moved to `shown`.
+    pub meta: Meta,
+    pub deleted: bool,
+    pub(super) source_error: Option<String>,
+    pub(super) validation: Option<Validation>,
+    pub(super) verdict: Option<Verdict>,
+    /// The status as the API gives it, whether or not it is written anywhere.
+    pub(super) shown: Status,
+    pub(super) rejected_generation: Option<i64>,
+    /// The warnings about references need working out again.
+    pub(super) references_stale: bool,
+    /// The last good generation as it was last handed out for storing, and whether it had converged.
+    pub(super) kept: Option<(i64, bool)>,
+}
+
+impl Record {
+    pub(super) fn claim(&self) -> Option<Claim<'_>> {
+        Some(Claim {
+            verdict: self.verdict.as_ref()?,
+            validation: self.validation.as_ref(),
+            owned: self.meta.name.kind.owned,
+            allow_empty: self.meta.allow_empty,
+        })
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.shown.reason_at(self.meta.generation).unwrap_or(Reason::Settling)
+    }
+
+    /// How many proxies are behind.
+    pub fn behind(&self) -> u64 {
+        self.verdict
+            .as_ref()
+            .and_then(|verdict| verdict.progress)
+            .map_or(0, |progress| progress.total - progress.acked)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Board {
+    records: HashMap<ObjectId, Record>,
+    by_uid: HashMap<String, ObjectId>,
+    /// Oldest first. All but the last are deleted, and still held by some proxy.
+    by_name: BTreeMap<Name, Vec<ObjectId>>,
+    /// Objects whose verdict may be out of date.
+    pub(super) stale: BTreeSet<ObjectId>,
+}
+
+impl Board {
+    pub(super) fn observe(&mut self, id: ObjectId, mut meta: Meta) {
+        let shown = std::mem::take(&mut meta.status);
+        self.stale.insert(id);
+        if let Some(record) = self.records.get_mut(&id) {
+            (record.meta, record.deleted) = (meta, false);
+            return;
+        }
+        self.by_uid.insert(meta.uid.clone(), id);
+        self.by_name.entry(meta.name.clone()).or_default().push(id);
+        let record = Record {
+            meta,
+            deleted: false,
+            source_error: None,
+            validation: None,
+            verdict: None,
+            shown,
+            rejected_generation: None,
+            references_stale: false,
+            kept: None,
+        };
+        self.records.insert(id, record);
+    }
+
+    pub(super) fn mark_deleted(&mut self, id: ObjectId) {
+        if let Some(record) = self.records.get_mut(&id) {
+            (record.deleted, record.source_error, record.shown) = (true, None, Status::default());
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: ObjectId) {
+        let Some(Record { meta, .. }) = self.records.remove(&id) else { return };
+        self.by_uid.remove(&meta.uid);
+        if let Some(ids) = self.by_name.get_mut(&meta.name) {
+            ids.retain(|other| *other != id);
+            if ids.is_empty() {
+                self.by_name.remove(&meta.name);
+            }
+        }
+    }
+
+    pub(super) fn id_of(&self, uid: &str) -> Option<ObjectId> {
+        self.by_uid.get(uid).copied()
+    }
+
+    /// The live object of that name, or else a deleted one.
+    pub(super) fn find(&self, name: &Name) -> Option<ObjectId> {
+        self.by_name.get(name)?.iter().copied().max_by_key(|id| !self.records[id].deleted)
+    }
+
+    pub(super) fn get(&self, id: ObjectId) -> Option<&Record> {
+        self.records.get(&id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: ObjectId) -> Option<&mut Record> {
+        self.records.get_mut(&id)
+    }
+
+    pub(super) fn records(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
+        self.by_name.keys().filter_map(|name| self.find(name)).map(|id| (id, &self.records[&id]))
+    }
+}

@@ -1,0 +1,167 @@
+//! The engine behind a lock, with a clock, and with the signals that wake the tasks around it.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    engine::{Engine, Happening},
+    ledger::{Notice, StreamId},
+    metrics::Metrics,
+    text,
+};
+
+/// A storm of ACKs is turned into verdicts at most this often.
+const PUBLISH_GAP: Duration = Duration::from_millis(1);
+
+struct State {
+    engine: Engine,
+    /// What each stream's task waits on.
+    streams: HashMap<StreamId, Arc<Notify>>,
+    /// When the clock task will next wake by itself.
+    alarm: Option<Instant>,
+}
+
+pub struct Hub {
+    state: Mutex<State>,
+    clock: Notify,
+    synced: watch::Sender<bool>,
+    pub writes_changed: Notify,
+    pub keepsakes_changed: Notify,
+    pub metrics: Metrics,
+}
+
+impl Hub {
+    pub fn new(engine: Engine) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(State { engine, streams: HashMap::new(), alarm: None }),
+            clock: Notify::new(),
+            synced: watch::Sender::new(false),
+            writes_changed: Notify::new(),
+            keepsakes_changed: Notify::new(),
+            metrics: Metrics::default(),
+        })
+    }
+
+    /// Makes a change, and settles the engine before anybody else can see it.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Engine, Instant) -> T) -> T {
+        let mut guard = self.state.lock();
+        let (State { engine, streams, alarm }, now) = (&mut *guard, Instant::now());
+        let next_write = |engine: &Engine| engine.writes().and_then(crate::status::Queue::deadline);
+        let write_was_due = next_write(engine);
+        let result = change(engine, now);
+        engine.settle(now);
+        for stream in engine.ads.take_ready() {
+            streams.get(&stream).inspect(|wake| wake.notify_one());
+        }
+        if engine.needs_publishing()
+            || engine.deadline().is_some_and(|due| alarm.is_none_or(|alarm| due < alarm))
+        {
+            self.clock.notify_one();
+        }
+        if next_write(engine) != write_was_due {
+            self.writes_changed.notify_one();
+        }
+        if engine.has_keepsakes() {
+            self.keepsakes_changed.notify_one();
+        }
+        let happenings = engine.take_happenings();
+        drop(guard);
+        for happening in happenings {
+            self.metrics.record(&happening);
+            log(&happening);
+        }
+        result
+    }
+
+    /// Looks at the engine with every verdict up to date.
+    pub fn read<T>(&self, look: impl FnOnce(&Engine, Instant) -> T) -> T {
+        self.update(|engine, now| {
+            engine.publish(now, &wall_time());
+            look(engine, now)
+        })
+    }
+
+    /// The signal that the stream may have something to send.
+    pub fn register(&self, stream: StreamId) -> Arc<Notify> {
+        self.state.lock().streams.entry(stream).or_default().clone()
+    }
+
+    pub fn unregister(&self, stream: StreamId) {
+        self.state.lock().streams.remove(&stream);
+    }
+
+    /// Notes that the store has loaded everything, so that streams may be answered.
+    pub fn set_synced(&self) {
+        self.synced.send_replace(true);
+    }
+
+    pub fn is_synced(&self) -> bool {
+        *self.synced.borrow()
+    }
+
+    pub async fn synced(&self) {
+        _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// Fires the engine's timers and publishes its verdicts, for ever.
+    pub async fn run_clock(&self) {
+        loop {
+            self.read(|_, _| ());
+            tokio::time::sleep(PUBLISH_GAP).await;
+            let alarm = {
+                let mut state = self.state.lock();
+                state.alarm = state.engine.deadline();
+                state.alarm
+            };
+            tokio::select! {
+                () = self.clock.notified() => {}
+                () = sleep_until(alarm) => {}
+            }
+        }
+    }
+}
+
+fn log(Happening { object, generation, notice, first }: &Happening) {
+    let object = || text::line(&object.to_string(), 400);
+    match notice {
+        Notice::Converged { after } => {
+            tracing::info!(
+                object = object(),
+                generation,
+                seconds = after.as_secs_f64(),
+                "reached every proxy"
+            );
+        }
+        Notice::Rejected(rejection) if *first => {
+            tracing::warn!(
+                object = object(),
+                generation,
+                proxy = rejection.proxy,
+                error = rejection.error,
+                "rejected"
+            );
+        }
+        Notice::Gone => tracing::info!(object = object(), "deleted, and no proxy holds it"),
+        Notice::Acked { .. } | Notice::Rejected(_) => {}
+    }
+}
+
+/// The time as Kubernetes writes it.
+pub fn wall_time() -> String {
+    format!("{:.0}", Timestamp::now())
+}
+
+/// Sleeps for ever if there is no deadline.
+pub async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,142 @@
+//! The proxies that the ledger knows, and their streams.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use roaring::RoaringBitmap;
+
+use super::{ObjectId, StreamId, next_free};
+
+/// A proxy's position in the bitmaps.
+pub(super) type ProxyIndex = u32;
+
+struct Proxy {
+    name: Arc<str>,
+    streams: Vec<StreamId>,
+}
+
+struct Stream {
+    proxy: ProxyIndex,
+    source: &'static str,
+    live: bool,
+    /// Until when it is a newcomer; `None` once that has passed.
+    newcomer_until: Option<Instant>,
+    objects: RoaringBitmap,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    indexes: HashMap<Arc<str>, ProxyIndex>,
+    proxies: HashMap<ProxyIndex, Proxy>,
+    streams: HashMap<StreamId, Stream>,
+    connected: HashMap<&'static str, RoaringBitmap>,
+    introduced: RoaringBitmap,
+    last_proxy: u32,
+    last_stream: u32,
+}
+
+impl Roster {
+    pub(super) fn open(
+        &mut self,
+        source: &'static str,
+        name: &Arc<str>,
+        newcomer_until: Instant,
+    ) -> StreamId {
+        let proxy = *self
+            .indexes
+            .entry(name.clone())
+            .or_insert_with(|| next_free(&mut self.last_proxy, |index| self.proxies.contains_key(&index)));
+        let id = StreamId(next_free(&mut self.last_stream, |id| self.streams.contains_key(&StreamId(id))));
+        let newcomer_until = Some(newcomer_until);
+        self.streams
+            .insert(id, Stream { proxy, source, live: true, newcomer_until, objects: RoaringBitmap::new() });
+        self.proxies
+            .entry(proxy)
+            .or_insert_with(|| Proxy { name: name.clone(), streams: Vec::new() })
+            .streams
+            .push(id);
+        self.connected.entry(source).or_default().insert(proxy);
+        id
+    }
+
+    pub(super) fn introduce(&mut self, id: StreamId) {
+        self.introduced.extend(self.streams.get(&id).map(|stream| stream.proxy));
+    }
+
+    pub(super) fn mature(&mut self, id: StreamId) {
+        self.streams.entry(id).and_modify(|stream| stream.newcomer_until = None);
+    }
+
+    pub(super) fn close(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.live = false;
+        let (proxy, source) = (stream.proxy, stream.source);
+        if !self.streams_of(proxy).iter().map(|id| &self.streams[id]).any(|s| s.live && s.source == source) {
+            self.connected.entry(source).or_default().remove(proxy);
+        }
+    }
+
+    /// Returns the time until which the stream would have been a newcomer.
+    pub(super) fn remove(&mut self, id: StreamId) -> Option<Instant> {
+        self.close(id);
+        let stream = self.streams.remove(&id)?;
+        let proxy = self.proxies.get_mut(&stream.proxy)?;
+        proxy.streams.retain(|other| *other != id);
+        if proxy.streams.is_empty() {
+            self.indexes.remove(&proxy.name);
+            self.proxies.remove(&stream.proxy);
+            self.introduced.remove(stream.proxy);
+        }
+        stream.newcomer_until
+    }
+
+    /// Notes whether the object concerns the stream. False if there is no such stream.
+    pub(super) fn involve(&mut self, id: StreamId, object: ObjectId, involved: bool) -> bool {
+        let Some(stream) = self.streams.get_mut(&id) else { return false };
+        if involved {
+            stream.objects.insert(object.0);
+        } else {
+            stream.objects.remove(object.0);
+        }
+        true
+    }
+
+    pub(super) fn objects_of(&self, id: StreamId) -> Vec<ObjectId> {
+        self.streams.get(&id).into_iter().flat_map(|stream| &stream.objects).map(ObjectId).collect()
+    }
+
+    pub(super) fn proxy_of(&self, id: StreamId) -> ProxyIndex {
+        self.streams[&id].proxy
+    }
+
+    pub(super) fn streams_of(&self, proxy: ProxyIndex) -> &[StreamId] {
+        &self.proxies[&proxy].streams
+    }
+
+    pub(super) fn is_live(&self, id: StreamId) -> bool {
+        self.streams[&id].live
+    }
+
+    pub(super) fn is_newcomer(&self, id: StreamId) -> bool {
+        self.streams[&id].newcomer_until.is_some()
+    }
+
+    pub(super) fn name(&self, proxy: ProxyIndex) -> &str {
+        &self.proxies[&proxy].name
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<ProxyIndex> {
+        self.indexes.get(name).copied()
+    }
+
+    pub(super) fn connected(&self, source: &str) -> u64 {
+        self.connected.get(source).map_or(0, RoaringBitmap::len)
+    }
+
+    pub(super) fn introduced(&self) -> u64 {
+        self.introduced.len()
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.proxies.len() as u64
+    }
+}

@@ -1,0 +1,80 @@
+//! Logs that stay short when the same thing keeps going wrong.
+
+use std::{
+    io::{self, IsTerminal},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use tracing_subscriber::EnvFilter;
+
+use crate::text;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Logs to standard error. `level` is a level for rollcall's own messages, or a full filter.
+pub fn init(format: Format, level: &str) -> anyhow::Result<()> {
+    // The libraries repeat each failure that we report once.
+    let filter = match level.parse::<tracing::Level>() {
+        Ok(level) => format!("off,rollcall={level}"),
+        Err(_) if level.contains('=') => level.to_owned(),
+        Err(_) => anyhow::bail!(
+            "--log-level must be error, warn, info, debug, trace or a filter such as info,kube=debug"
+        ),
+    };
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_new(filter)?)
+        .with_writer(io::stderr)
+        .with_target(false);
+    match format {
+        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+/// Logs one line when an activity starts to fail, and one when it works again.
+pub struct Outage {
+    activity: &'static str,
+    failing: AtomicBool,
+}
+
+impl Outage {
+    pub fn new(activity: &'static str) -> Self {
+        Self { activity, failing: AtomicBool::new(false) }
+    }
+
+    pub fn note<T>(&self, result: anyhow::Result<T>) -> Option<T> {
+        let was_failing = self.failing.swap(result.is_err(), Ordering::Relaxed);
+        match (&result, was_failing) {
+            (Err(error), false) => {
+                tracing::warn!(error = describe(error), "{} fails; trying again", self.activity);
+            }
+            (Err(error), true) => tracing::debug!(error = describe(error), "{} still fails", self.activity),
+            (Ok(_), true) => tracing::info!("{} works again", self.activity),
+            (Ok(_), false) => {}
+        }
+        result.ok()
+    }
+}
+
+/// The error and its causes on one line. Many libraries put the cause in their own message too.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    for cause in error.chain() {
+        let message = match cause.downcast_ref() {
+            Some(kube::Error::Api(status)) => {
+                parts.push(status.message.clone());
+                break;
+            }
+            _ => cause.to_string(),
+        };
+        if !parts.iter().any(|part| part.contains(&message)) {
+            parts.push(message);
+        }
+    }
+    text::line(&parts.join(": "), 2000)
+}

@@ -1,0 +1,122 @@
+//! What Prometheus scrapes. No label holds a proxy's id or its error text.
+
+use std::{cmp::Reverse, collections::HashMap, time::Instant};
+
+use metrics::{
+    counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram, with_local_recorder,
+};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+
+use crate::{
+    ads,
+    engine::{Engine, Happening},
+    ledger::Notice,
+    object::Kind,
+    status::Queue,
+    verdict::Reason,
+};
+
+const BUCKETS: [f64; 15] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0];
+/// How many objects get a series of their own, the longest unfinished first.
+const MAX_UNCONVERGED_SERIES: usize = 100;
+
+/// The counters and histograms. Gauges are read from the engine at each scrape.
+pub struct Metrics(PrometheusRecorder);
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let recorder =
+            PrometheusBuilder::new().set_buckets(&BUCKETS).expect("there are buckets").build_recorder();
+        with_local_recorder(&recorder, || {
+            describe_histogram!(
+                "rollcall_ack_seconds",
+                "From a generation being seen to each proxy's ACK of it"
+            );
+            describe_histogram!(
+                "rollcall_convergence_seconds",
+                "From a generation being seen to its last ACK"
+            );
+            describe_counter!("rollcall_rejections_total", "Refusals of a generation, one per proxy");
+            describe_counter!("rollcall_status_writes_total", "Status patches sent to the API server");
+            // A series that starts at zero lets `increase` see its first step.
+            for kind in Kind::all() {
+                counter!("rollcall_rejections_total", "kind" => kind.name).absolute(0);
+                _ = histogram!("rollcall_ack_seconds", "kind" => kind.name);
+                _ = histogram!("rollcall_convergence_seconds", "kind" => kind.name);
+            }
+            for result in ["ok", "conflict", "throttled", "error"] {
+                counter!("rollcall_status_writes_total", "result" => result).absolute(0);
+            }
+        });
+        Self(recorder)
+    }
+}
+
+impl Metrics {
+    pub fn record(&self, happening: &Happening) {
+        let kind = happening.object.kind.name;
+        with_local_recorder(&self.0, || match happening.notice {
+            Notice::Acked { after } => histogram!("rollcall_ack_seconds", "kind" => kind).record(after),
+            Notice::Converged { after } => {
+                histogram!("rollcall_convergence_seconds", "kind" => kind).record(after);
+            }
+            Notice::Rejected(_) => counter!("rollcall_rejections_total", "kind" => kind).increment(1),
+            Notice::Gone => {}
+        });
+    }
+
+    pub fn count_write(&self, result: &'static str) {
+        with_local_recorder(&self.0, || {
+            counter!("rollcall_status_writes_total", "result" => result).increment(1);
+        });
+    }
+
+    /// Folds samples into their buckets, which otherwise pile up while nobody scrapes.
+    pub fn upkeep(&self) {
+        self.0.handle().run_upkeep();
+    }
+
+    pub fn render(&self, engine: &Engine, now: Instant) -> String {
+        // A recorder of their own, so that the series of a finished rollout is gone at the next scrape.
+        let gauges = PrometheusBuilder::new().build_recorder();
+        with_local_recorder(&gauges, || set_gauges(engine, now));
+        gauges.handle().render() + &self.0.handle().render()
+    }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
+fn set_gauges(engine: &Engine, now: Instant) {
+    describe_gauge!("rollcall_proxies", "Connected proxies");
+    describe_gauge!("rollcall_objects", "Objects by the reason of their Reconciled condition");
+    describe_gauge!("rollcall_oldest_pending_seconds", "Age of the oldest unfinished rollout");
+    describe_gauge!("rollcall_unconverged_proxies", "Proxies that are behind on an unfinished object");
+    describe_gauge!("rollcall_status_queue", "Objects that wait for a status write");
+    describe_gauge!("rollcall_leader", "1 on the replica that reaches the verdicts");
+    gauge!("rollcall_proxies", "source" => ads::SOURCE).set(engine.ledger.connected(ads::SOURCE) as f64);
+    gauge!("rollcall_status_queue").set(engine.writes().map_or(0, Queue::depth) as f64);
+    gauge!("rollcall_leader").set(1);
+
+    let mut objects: HashMap<_, u32> = HashMap::new();
+    let mut unfinished = Vec::new();
+    for (id, record) in engine.records() {
+        *objects.entry((record.meta.name.kind, record.reason())).or_default() += u32::from(!record.deleted);
+        unfinished.extend(engine.ledger.unfinished_since(id).map(|since| (now - since, record)));
+    }
+    unfinished.sort_by_key(|(age, _)| Reverse(*age));
+    for kind in Kind::all() {
+        for reason in Reason::ALL {
+            let count = objects.get(&(kind, reason)).copied().unwrap_or(0);
+            gauge!("rollcall_objects", "kind" => kind.name, "reason" => reason.as_str()).set(count);
+        }
+        let oldest = unfinished.iter().find(|(_, record)| record.meta.name.kind == kind).map(|(age, _)| *age);
+        gauge!("rollcall_oldest_pending_seconds", "kind" => kind.name).set(oldest.unwrap_or_default());
+    }
+    for (_, record) in
+        unfinished.iter().filter(|(_, record)| record.behind() > 0).take(MAX_UNCONVERGED_SERIES)
+    {
+        let name = record.meta.name.clone();
+        gauge!("rollcall_unconverged_proxies", "kind" => name.kind.name, "namespace" => name.namespace, "name" => name.name)
+            .set(record.behind() as f64);
+    }
+}

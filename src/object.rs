@@ -1,0 +1,141 @@
+//! What rollcall needs to know of any tracked object, apart from its spec.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+
+use crate::verdict::conditions::Status;
+
+const STATUS_ANNOTATION: &str = "rollcall.dev/status";
+const ALLOW_EMPTY_ANNOTATION: &str = "rollcall.dev/allow-empty";
+
+/// A kind of object that gets conditions.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub name: &'static str,
+    pub plural: &'static str,
+    pub short_names: &'static [&'static str],
+    pub group: &'static str,
+    pub version: &'static str,
+    /// Whether nobody else has a claim on its status.
+    pub owned: bool,
+}
+
+pub static XDS_CONFIG: Kind = Kind {
+    name: "XdsConfig",
+    plural: "xdsconfigs",
+    short_names: &["xds"],
+    group: "rollcall.dev",
+    version: "v1alpha1",
+    owned: true,
+};
+
+impl Kind {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        [&XDS_CONFIG].into_iter()
+    }
+
+    /// Finds a kind by any name that kubectl would take for it.
+    pub fn find(name: &str) -> Option<&'static Self> {
+        let name = name.to_lowercase();
+        let (name, qualifier) = name.split_once('.').unwrap_or((&name, ""));
+        Self::all().find(|kind| {
+            let named = kind.name.eq_ignore_ascii_case(name)
+                || kind.plural == name
+                || kind.short_names.contains(&name);
+            named && ["", kind.group, &format!("{}.{}", kind.version, kind.group)].contains(&qualifier)
+        })
+    }
+
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(self.group, self.version, self.name),
+            self.plural,
+        )
+    }
+}
+
+/// An object as users name it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub kind: &'static Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind.name, self.namespace, self.name)
+    }
+}
+
+/// One version of an object, without its spec.
+#[derive(Clone, Debug)]
+pub struct Meta {
+    pub name: Name,
+    pub uid: String,
+    pub generation: i64,
+    /// Seconds, on a scale that all objects of one store share.
+    pub created: i64,
+    /// `None` if the object is not in an API server, and so has no status to write.
+    pub resource_version: Option<String>,
+    pub status: Status,
+    pub opted_out: bool,
+    pub allow_empty: bool,
+}
+
+impl Meta {
+    /// An object with no stored status and no annotations.
+    pub fn new(name: Name, uid: String, generation: i64, created: i64) -> Self {
+        let status = Status::default();
+        Self {
+            name,
+            uid,
+            generation,
+            created,
+            resource_version: None,
+            status,
+            opted_out: false,
+            allow_empty: false,
+        }
+    }
+
+    #[must_use]
+    pub fn annotated(self, annotations: &BTreeMap<String, String>) -> Self {
+        let flag = |name| annotations.get(name).and_then(|value| go_bool(value));
+        Self {
+            opted_out: flag(STATUS_ANNOTATION) == Some(false),
+            allow_empty: flag(ALLOW_EMPTY_ANNOTATION) == Some(true),
+            ..self
+        }
+    }
+
+    pub fn of(kind: &'static Kind, object: &DynamicObject) -> Self {
+        let name = Name { kind, namespace: object.namespace().unwrap_or_default(), name: object.name_any() };
+        let created = object.creation_timestamp().map_or(0, |time| time.0.as_second());
+        let meta = Self::new(
+            name,
+            object.uid().unwrap_or_default(),
+            object.metadata.generation.unwrap_or(0),
+            created,
+        );
+        Self {
+            resource_version: object.resource_version(),
+            status: object.data["status"].clone().into(),
+            ..meta
+        }
+        .annotated(object.annotations())
+    }
+}
+
+/// The spellings that Go's `strconv.ParseBool` takes, as Istio and Kubernetes do.
+pub fn go_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,121 @@
+//! As much of a resource as the simulated proxy acts on.
+
+use bytes::Bytes;
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            cluster::v3::{
+                self as cluster,
+                cluster::{ClusterDiscoveryType, DiscoveryType, LbPolicy},
+            },
+            endpoint::v3::ClusterLoadAssignment,
+            listener::v3::{self as listener, filter},
+            route::v3::{RouteConfiguration, route::Action, route_action::ClusterSpecifier},
+        },
+        extensions::filters::network::http_connection_manager::v3::{
+            HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
+        },
+    },
+    google::protobuf::Any,
+};
+use prost::{DecodeError, Message};
+
+use super::Fault;
+use crate::resource::{Key, ResourceType};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    pub body: Bytes,
+    pub references: Vec<Key>,
+    /// A listener's address, encoded.
+    pub(super) address: Option<Vec<u8>>,
+    pub(super) fault: Option<Fault>,
+}
+
+/// Runtime layers and extension configs both start with their name.
+#[derive(Message)]
+struct Named {
+    #[prost(string, tag = "1")]
+    name: String,
+}
+
+pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), DecodeError> {
+    let mut loaded = Loaded::default();
+    let name = match ty {
+        ResourceType::Cluster => load_cluster(cluster::Cluster::decode(&*body)?, &mut loaded),
+        ResourceType::Listener => load_listener(listener::Listener::decode(&*body)?, &mut loaded)?,
+        ResourceType::Routes => load_routes(RouteConfiguration::decode(&*body)?, &mut loaded),
+        ResourceType::Endpoints => ClusterLoadAssignment::decode(&*body)?.cluster_name,
+        ResourceType::Runtime | ResourceType::Extension => Named::decode(&*body)?.name,
+    };
+    Ok((name, Loaded { body, ..loaded }))
+}
+
+fn load_cluster(cluster: cluster::Cluster, loaded: &mut Loaded) -> String {
+    if let Some(ClusterDiscoveryType::Type(ty)) = cluster.cluster_discovery_type
+        && ty == DiscoveryType::Eds as i32
+    {
+        let service = cluster.eds_cluster_config.as_ref().map(|eds| eds.service_name.as_str());
+        loaded.references.push(Key::new(
+            ResourceType::Endpoints,
+            service.filter(|name| !name.is_empty()).unwrap_or(&cluster.name),
+        ));
+    }
+    let has_own_balancer = match cluster.cluster_discovery_type {
+        Some(ClusterDiscoveryType::Type(ty)) => ty == DiscoveryType::OriginalDst as i32,
+        Some(ClusterDiscoveryType::ClusterType(_)) => true,
+        None => false,
+    };
+    if cluster.lb_policy() == LbPolicy::ClusterProvided && !has_own_balancer {
+        loaded.fault = Some(Fault::Named(
+            "lb_policy is CLUSTER_PROVIDED, but this type of cluster provides none".to_owned(),
+        ));
+    }
+    cluster.name
+}
+
+fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<String, DecodeError> {
+    loaded.address = listener.address.map(|address| address.encode_to_vec());
+    let filters = listener
+        .filter_chains
+        .into_iter()
+        .chain(listener.default_filter_chain)
+        .flat_map(|chain| chain.filters);
+    for filter in filters {
+        let Some(filter::ConfigType::TypedConfig(Any { type_url, value })) = filter.config_type else {
+            continue;
+        };
+        if !type_url.ends_with(".HttpConnectionManager") {
+            continue;
+        }
+        let manager = HttpConnectionManager::decode(&*value)?;
+        match manager.route_specifier {
+            Some(RouteSpecifier::Rds(rds)) => {
+                loaded.references.push(Key::new(ResourceType::Routes, rds.route_config_name));
+            }
+            Some(RouteSpecifier::RouteConfig(routes)) => _ = load_routes(routes, loaded),
+            _ => {}
+        }
+        for filter in manager.http_filters {
+            if matches!(filter.config_type, Some(http_filter::ConfigType::ConfigDiscovery(_))) {
+                loaded.references.push(Key::new(ResourceType::Extension, filter.name));
+            }
+        }
+    }
+    Ok(listener.name)
+}
+
+fn load_routes(routes: RouteConfiguration, loaded: &mut Loaded) -> String {
+    for route in routes.virtual_hosts.into_iter().flat_map(|host| host.routes) {
+        let Some(Action::Route(action)) = route.action else { continue };
+        let clusters = match action.cluster_specifier {
+            Some(ClusterSpecifier::Cluster(name)) => vec![name],
+            Some(ClusterSpecifier::WeightedClusters(weighted)) => {
+                weighted.clusters.into_iter().map(|cluster| cluster.name).collect()
+            }
+            _ => Vec::new(),
+        };
+        loaded.references.extend(clusters.into_iter().map(|name| Key::new(ResourceType::Cluster, name)));
+    }
+    routes.name
+}

@@ -1,0 +1,285 @@
+//! Which object's status to write next. It holds at most one write per object, and no content: a
+//! write is computed when it is sent.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    ledger::ObjectId,
+    object::{Meta, Name},
+    verdict::{
+        Reason,
+        conditions::{self, Claim, PASSED_VALIDATION, Status},
+    },
+};
+
+/// Writes of progress come at most this many update intervals apart.
+const MAX_PROGRESS_INTERVALS: u32 = 16;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const MAX_RETRY: Duration = Duration::from_secs(10);
+const FIRST_TRUCE: Duration = Duration::from_secs(1);
+const MAX_TRUCE: Duration = Duration::from_mins(5);
+/// A fight over a status is forgotten after this long without a blow.
+const PEACE: Duration = Duration::from_mins(15);
+/// How far the watch may lag behind our own writes without confusing us.
+const MAX_OWN_VERSIONS: usize = 16;
+
+/// In order of priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Lane {
+    Final,
+    Progress,
+    /// Only the count under True has changed.
+    Recount,
+}
+
+/// A merge patch to one object's `/status`.
+#[derive(Debug)]
+pub struct Write {
+    pub id: ObjectId,
+    pub name: Name,
+    pub uid: String,
+    pub generation: i64,
+    pub patch: Value,
+    /// The message for an Event, if this write is the first to say that the generation was rejected.
+    pub new_rejection: Option<String>,
+    resource_version: String,
+    status: Status,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Written {
+        resource_version: String,
+        status: Status,
+    },
+    /// The object has changed or gone, which the watch will show.
+    Conflict,
+    Throttled {
+        retry_after: Duration,
+    },
+    Failed,
+}
+
+#[derive(Default)]
+struct Tracked {
+    generation: i64,
+    opted_out: bool,
+    resource_version: String,
+    stored: Status,
+    /// Versions that our own writes have replaced, which the watch may have yet to show.
+    outdated: VecDeque<String>,
+    /// What we last sent and what was stored, if the API server did not keep all of it.
+    pruned: Option<(Status, Status)>,
+    slot: Option<(Lane, Instant)>,
+    in_flight: bool,
+    progress_writes: u32,
+    failures: u32,
+    retry_at: Option<Instant>,
+    /// How often somebody else has changed our conditions, and when last.
+    fight: Option<(u32, Instant)>,
+    truce_until: Option<Instant>,
+    rejected_generation: Option<i64>,
+}
+
+impl Tracked {
+    fn desired(&self, base: &Status, claim: Claim<'_>, time: &str) -> Status {
+        match (self.opted_out, claim.owned) {
+            (false, _) => base.with(claim, time),
+            (true, true) => base.opted_out(self.generation),
+            (true, false) => base.cleaned(),
+        }
+    }
+
+    fn lane(&self, claim: Claim<'_>) -> Option<Lane> {
+        // Sending again what was pruned would change nothing, for ever.
+        let believed = self
+            .pruned
+            .as_ref()
+            .filter(|(_, kept)| kept.agrees_with(&self.stored))
+            .map_or(&self.stored, |(sent, _)| sent);
+        let next = self.desired(believed, claim, "");
+        believed.patch_to(&next)?;
+        let (before, after) = (believed.reason_at(self.generation), next.reason_at(self.generation));
+        let validation = |status| conditions::find(Status::conditions(status), PASSED_VALIDATION);
+        Some(if self.opted_out || (before != after && after.is_some_and(Reason::is_final)) {
+            Lane::Final
+        } else if after == Some(Reason::UpToDate) && validation(believed) == validation(&next) {
+            Lane::Recount
+        } else {
+            Lane::Progress
+        })
+    }
+}
+
+pub struct Queue {
+    update_interval: Duration,
+    tracked: HashMap<ObjectId, Tracked>,
+    lanes: [BTreeSet<(Instant, ObjectId)>; 3],
+    paused_until: Option<Instant>,
+    warned_of_pruning: bool,
+}
+
+fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(limit)
+}
+
+impl Queue {
+    pub fn new(update_interval: Duration) -> Self {
+        Self {
+            update_interval,
+            tracked: HashMap::new(),
+            lanes: Default::default(),
+            paused_until: None,
+            warned_of_pruning: false,
+        }
+    }
+
+    /// Takes in a version of the object from the watch.
+    pub fn observe(&mut self, id: ObjectId, meta: &Meta, now: Instant) {
+        let Some(version) = &meta.resource_version else { return };
+        let known = self.tracked.contains_key(&id);
+        let tracked = self.tracked.entry(id).or_default();
+        if tracked.resource_version == *version || tracked.outdated.contains(version) {
+            return;
+        }
+        if tracked.generation != meta.generation {
+            (tracked.progress_writes, tracked.truce_until) = (0, None);
+        } else if known && !tracked.in_flight && !tracked.stored.agrees_with(&meta.status) {
+            let blows = tracked.fight.filter(|(_, last)| now - *last < PEACE).map_or(0, |(blows, _)| blows);
+            tracked.fight = Some((blows.saturating_add(1), now));
+            tracked.truce_until =
+                blows.checked_sub(1).map(|repeats| now + doubled(FIRST_TRUCE, repeats, MAX_TRUCE));
+            if blows == 1 {
+                tracing::warn!(object = %meta.name, "something else keeps changing our conditions; restoring them with backoff");
+            }
+        }
+        if meta.status.reason_at(meta.generation) == Some(Reason::Rejected) {
+            tracked.rejected_generation = Some(meta.generation);
+        }
+        (tracked.generation, tracked.opted_out, tracked.retry_at) = (meta.generation, meta.opted_out, None);
+        (tracked.resource_version, tracked.stored) = (version.clone(), meta.status.clone());
+        tracked.outdated.clear();
+    }
+
+    pub fn forget(&mut self, id: ObjectId) {
+        self.schedule(id, None);
+        self.tracked.remove(&id);
+    }
+
+    /// Queues a write if the stored status does not say this, and drops the queued one if it does.
+    pub fn consider(&mut self, id: ObjectId, claim: Claim<'_>, now: Instant) {
+        let Some(tracked) = self.tracked.get(&id).filter(|tracked| !tracked.in_flight) else { return };
+        let slot = tracked.lane(claim).map(|lane| {
+            let wait = match lane {
+                Lane::Final => Duration::ZERO,
+                Lane::Progress => doubled(
+                    self.update_interval,
+                    tracked.progress_writes,
+                    self.update_interval * MAX_PROGRESS_INTERVALS,
+                ),
+                Lane::Recount => self.update_interval,
+            };
+            let due = tracked
+                .slot
+                .filter(|(queued, _)| *queued == lane)
+                .map_or(now + wait, |(_, due)| due.min(now + wait));
+            (lane, [tracked.retry_at, tracked.truce_until].into_iter().flatten().fold(due, Instant::max))
+        });
+        self.schedule(id, slot);
+    }
+
+    fn schedule(&mut self, id: ObjectId, slot: Option<(Lane, Instant)>) {
+        let Some(tracked) = self.tracked.get_mut(&id) else { return };
+        if let Some((lane, due)) = std::mem::replace(&mut tracked.slot, slot) {
+            self.lanes[lane as usize].remove(&(due, id));
+        }
+        if let Some((lane, due)) = slot {
+            self.lanes[lane as usize].insert((due, id));
+        }
+    }
+
+    /// How many objects wait for a write.
+    pub fn depth(&self) -> usize {
+        self.lanes.iter().map(BTreeSet::len).sum()
+    }
+
+    /// When the next write falls due.
+    pub fn deadline(&self) -> Option<Instant> {
+        let first = self.lanes.iter().filter_map(|lane| lane.first()).map(|(due, _)| *due).min()?;
+        Some(self.paused_until.map_or(first, |until| until.max(first)))
+    }
+
+    pub fn next_due(&self, now: Instant, may_recount: impl FnOnce() -> bool) -> Option<ObjectId> {
+        if self.paused_until.is_some_and(|until| now < until) {
+            return None;
+        }
+        let due =
+            |lane: Lane| self.lanes[lane as usize].first().filter(|(due, _)| *due <= now).map(|(_, id)| *id);
+        due(Lane::Final).or(due(Lane::Progress)).or_else(|| due(Lane::Recount).filter(|_| may_recount()))
+    }
+
+    /// Takes the object's write out of the queue. It must be finished before there can be another.
+    pub fn start(&mut self, id: ObjectId, meta: &Meta, claim: Claim<'_>, time: &str) -> Option<Write> {
+        let lane = self.tracked.get(&id)?.slot.map(|(lane, _)| lane);
+        self.schedule(id, None);
+        let tracked = self.tracked.get_mut(&id)?;
+        let status = tracked.desired(&tracked.stored, claim, time);
+        let resource_version = tracked.resource_version.clone();
+        // The version makes the write fail if there is a generation, or a condition, that we have not seen.
+        let patch = json!({"metadata": {"resourceVersion": resource_version}, "status": tracked.stored.patch_to(&status)?});
+        tracked.in_flight = true;
+        tracked.progress_writes =
+            if lane == Some(Lane::Progress) { tracked.progress_writes.saturating_add(1) } else { 0 };
+        let generation = tracked.generation;
+        let is_new_rejection = status.reason_at(generation) == Some(Reason::Rejected)
+            && tracked.rejected_generation != Some(generation);
+        let new_rejection = is_new_rejection.then(|| claim.verdict.message.clone());
+        Some(Write {
+            id,
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            generation,
+            patch,
+            new_rejection,
+            resource_version,
+            status,
+        })
+    }
+
+    /// The object must then be considered again.
+    pub fn finish(&mut self, write: &Write, outcome: Outcome, now: Instant) {
+        if let Outcome::Throttled { retry_after } = outcome {
+            self.paused_until = self.paused_until.max(Some(now + retry_after));
+        }
+        let Some(tracked) = self.tracked.get_mut(&write.id) else { return };
+        tracked.in_flight = false;
+        let watch_has_moved_on = tracked.resource_version != write.resource_version;
+        let Outcome::Written { resource_version, status } = outcome else {
+            let retry_at = now + doubled(FIRST_RETRY, tracked.failures, MAX_RETRY);
+            tracked.retry_at = (!watch_has_moved_on || tracked.failures > 0).then_some(retry_at);
+            tracked.failures = tracked.failures.saturating_add(1);
+            tracked.progress_writes = tracked.progress_writes.saturating_sub(1);
+            return;
+        };
+        (tracked.failures, tracked.retry_at) = (0, None);
+        if write.new_rejection.is_some() {
+            tracked.rejected_generation = Some(write.generation);
+        }
+        tracked.pruned = (!status.agrees_with(&write.status)).then(|| (write.status.clone(), status.clone()));
+        if tracked.pruned.is_some() && !std::mem::replace(&mut self.warned_of_pruning, true) {
+            tracing::warn!(object = %write.name, "the API server dropped part of the status that we wrote: bring the CRD up to date");
+        }
+        if !watch_has_moved_on && resource_version != write.resource_version {
+            if tracked.outdated.len() == MAX_OWN_VERSIONS {
+                tracked.outdated.pop_front();
+            }
+            tracked.outdated.push_back(std::mem::replace(&mut tracked.resource_version, resource_version));
+            tracked.stored = status;
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Sends the writes that the queue hands out.
+
+use std::{
+    num::NonZeroU32,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context as _;
+use futures::{StreamExt, stream::FuturesUnordered};
+use governor::{Quota, RateLimiter};
+use http::{StatusCode, header::RETRY_AFTER};
+use http_body_util::BodyExt;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, Resource,
+    api::{DynamicObject, ObjectMeta, Patch, PatchParams, PostParams},
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::{Outcome, Settings, Write};
+use crate::{
+    cluster::{self, MANAGER, REQUEST_TIMEOUT},
+    hub::{self, Hub},
+    logging::Outage,
+    resource::Digest,
+    text,
+};
+
+const RECOUNTS: Quota = Quota::per_second(NonZeroU32::MIN).allow_burst(NonZeroU32::new(20).unwrap());
+/// How often to look again while only the limit on recounts holds writes back.
+const RECOUNT_POLL: Duration = Duration::from_millis(250);
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
+
+/// Runs until `stop`, and then for as long as some write is due.
+pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, stop: CancellationToken) {
+    let writes = RateLimiter::direct(Quota::per_second(settings.qps).allow_burst(settings.burst));
+    let recounts = RateLimiter::direct(RECOUNTS);
+    let outage = Outage::new("writing status");
+    let mut in_flight = FuturesUnordered::new();
+    let mut has_token = false;
+    loop {
+        let has_room = in_flight.len() < settings.max_workers.get() as usize;
+        let mut wake_at = None;
+        if has_room && has_token {
+            let (write, due) = hub.update(|engine, now| {
+                let write = engine.next_write(now, &hub::wall_time(), || recounts.check().is_ok());
+                (
+                    write,
+                    engine
+                        .writes()
+                        .and_then(super::Queue::deadline)
+                        .map(|due| if due > now { due } else { now + RECOUNT_POLL }),
+                )
+            });
+            if let Some(write) = write {
+                has_token = false;
+                in_flight.push(deliver(&hub, &client, &outage, write));
+                continue;
+            }
+            if stop.is_cancelled() && in_flight.is_empty() {
+                return;
+            }
+            wake_at = due;
+        }
+        tokio::select! {
+            () = writes.until_ready(), if !has_token => has_token = true,
+            Some(()) = in_flight.next() => {}
+            () = hub.writes_changed.notified(), if has_token => {}
+            () = hub::sleep_until(wake_at) => {}
+            () = stop.cancelled(), if !stop.is_cancelled() => {}
+        }
+    }
+}
+
+async fn deliver(hub: &Hub, client: &Client, outage: &Outage, write: Write) {
+    let sent = tokio::time::timeout(REQUEST_TIMEOUT, send(client, &write))
+        .await
+        .context("no answer in time")
+        .flatten();
+    let outcome = outage.note(sent.with_context(|| write.name.to_string())).unwrap_or(Outcome::Failed);
+    let result = match outcome {
+        Outcome::Written { .. } => "ok",
+        Outcome::Conflict => "conflict",
+        Outcome::Throttled { .. } => "throttled",
+        Outcome::Failed => "error",
+    };
+    hub.metrics.count_write(result);
+    let written = matches!(outcome, Outcome::Written { .. });
+    hub.update(|engine, now: Instant| engine.finish_write(&write, outcome, now));
+    if let Some(message) = write.new_rejection.as_ref().filter(|_| written) {
+        let events: Api<Event> = Api::namespaced(client.clone(), &write.name.namespace);
+        let created =
+            cluster::in_time(events.create(&PostParams::default(), &rejection_event(&write, message))).await;
+        if let Err(error) = created
+            && cluster::status_code(&error) != Some(StatusCode::CONFLICT)
+        {
+            tracing::warn!(object = %write.name, error = format!("{error:#}"), "cannot record the rejection as an Event");
+        }
+    }
+}
+
+/// Goes below kube's `Api`, which does not show `Retry-After`.
+async fn send(client: &Client, write: &Write) -> anyhow::Result<Outcome> {
+    #[derive(Deserialize)]
+    struct Patched {
+        metadata: ObjectMeta,
+        #[serde(default)]
+        status: Value,
+    }
+
+    let path = DynamicObject::url_path(&write.name.kind.api_resource(), Some(&write.name.namespace));
+    let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+    let request = kube::core::Request::new(path).patch_subresource(
+        "status",
+        &write.name.name,
+        &params,
+        &Patch::Merge(&write.patch),
+    )?;
+    let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let retry_after = head
+        .headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.parse().ok())
+        .map(Duration::from_secs);
+    Ok(match head.status {
+        status if status.is_success() => {
+            let Patched { metadata, status } = serde_json::from_slice(&body)?;
+            Outcome::Written {
+                resource_version: metadata.resource_version.unwrap_or_default(),
+                status: status.into(),
+            }
+        }
+        StatusCode::CONFLICT | StatusCode::NOT_FOUND => Outcome::Conflict,
+        status if status == StatusCode::TOO_MANY_REQUESTS || retry_after.is_some() => Outcome::Throttled {
+            retry_after: retry_after.unwrap_or(Duration::from_secs(1)).min(MAX_RETRY_AFTER),
+        },
+        status => anyhow::bail!("{status}: {}", text::line(&String::from_utf8_lossy(&body), 500)),
+    })
+}
+
+fn rejection_event(write: &Write, message: &str) -> Event {
+    let (name, now) = (&write.name, Some(Time(Timestamp::now())));
+    // The same for one generation whoever writes it and when, so that there can be only one.
+    let event_name =
+        format!("rollcall-rejected.{}", Digest::of(format!("{}/{}", write.uid, write.generation).as_bytes()));
+    Event {
+        metadata: ObjectMeta { name: Some(event_name), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: Some(name.kind.api_resource().api_version),
+            kind: Some(name.kind.name.to_owned()),
+            namespace: Some(name.namespace.clone()),
+            name: Some(name.name.clone()),
+            uid: Some(write.uid.clone()),
+            ..ObjectReference::default()
+        },
+        type_: Some("Warning".to_owned()),
+        reason: Some("Rejected".to_owned()),
+        message: Some(text::line(&format!("Generation {}: {message}", write.generation), 1024)),
+        source: Some(EventSource { component: Some(MANAGER.to_owned()), host: None }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
+    }
+}

@@ -1,0 +1,157 @@
+//! Last good generations, kept as `ControllerRevision`s in the root namespace.
+
+pub mod format;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context as _;
+use http::StatusCode;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use self::format::{CONVERGED_LABEL, Stored, UID_LABEL};
+use crate::{
+    cluster::{self, MANAGER},
+    engine::Keepsake,
+    envoy::Schema,
+    hub::{self, Hub},
+    logging::{Outage, describe},
+};
+
+/// A generation that has not converged waits this long, so that a quick rollout is stored once.
+const UNCONVERGED_DELAY: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const MAX_RETRY: Duration = Duration::from_secs(10);
+
+pub struct Revisions {
+    api: Api<ControllerRevision>,
+    namespace: String,
+    /// The generations that are stored, by UID.
+    stored: HashMap<String, BTreeSet<i64>>,
+}
+
+impl Revisions {
+    pub fn new(client: Client, root_namespace: &str) -> Self {
+        Self {
+            api: Api::namespaced(client, root_namespace),
+            namespace: root_namespace.to_owned(),
+            stored: HashMap::new(),
+        }
+    }
+
+    /// The newest stored generation of each object, by UID.
+    pub async fn load(&mut self, schema: &Schema) -> anyhow::Result<HashMap<String, Stored>> {
+        let mut newest: HashMap<String, Stored> = HashMap::new();
+        let mut params = ListParams::default().labels(UID_LABEL).limit(200);
+        loop {
+            let page = cluster::in_time(self.api.list(&params)).await?;
+            for revision in &page.items {
+                match format::decode(schema, revision) {
+                    Ok(stored) => {
+                        self.stored.entry(stored.uid.clone()).or_default().insert(stored.content.generation);
+                        if newest
+                            .get(&stored.uid)
+                            .is_none_or(|other| other.content.generation < stored.content.generation)
+                        {
+                            newest.insert(stored.uid.clone(), stored);
+                        }
+                    }
+                    Err(error) => tracing::warn!(
+                        revision = revision.name_any(),
+                        error = describe(&error),
+                        "ignoring a stored generation"
+                    ),
+                }
+            }
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(newest),
+            }
+        }
+    }
+
+    /// Follows the engine until `stop`, and then stores what is left.
+    pub async fn keep(mut self, hub: Arc<Hub>, stop: CancellationToken) {
+        let outage = Outage::new("storing last good generations");
+        let mut pending: BTreeMap<String, (Instant, Keepsake)> = BTreeMap::new();
+        let mut retry = FIRST_RETRY;
+        loop {
+            let now = Instant::now();
+            hub.read(|_, _| ());
+            for (uid, keepsake) in hub.update(|engine, _| engine.take_keepsakes()) {
+                let unconverged = keepsake.good.as_ref().is_some_and(|good| !good.converged);
+                let due = if unconverged { now + UNCONVERGED_DELAY } else { now };
+                let due = pending.get(&uid).map_or(due, |(earlier, _)| due.min(*earlier));
+                pending.insert(uid, (due, keepsake));
+            }
+            let next =
+                pending.iter().map(|(uid, (due, _))| (*due, uid)).min().map(|(due, uid)| (due, uid.clone()));
+            match next {
+                Some((due, uid)) if due <= now || stop.is_cancelled() => {
+                    let Some((_, keepsake)) = pending.remove(&uid) else { continue };
+                    if outage.note(self.store(&uid, &keepsake).await).is_some() {
+                        retry = FIRST_RETRY;
+                    } else if stop.run_until_cancelled(tokio::time::sleep(retry)).await.is_some() {
+                        // To the back, so that one which can never be stored holds up no other.
+                        pending.insert(uid, (Instant::now(), keepsake));
+                        retry = (retry * 2).min(MAX_RETRY);
+                    }
+                }
+                None if stop.is_cancelled() => return,
+                _ => tokio::select! {
+                    () = hub.keepsakes_changed.notified() => {}
+                    () = hub::sleep_until(next.map(|(due, _)| due)) => {}
+                    () = stop.cancelled() => {}
+                },
+            }
+        }
+    }
+
+    /// Writes the new one before it deletes the old, so that a crash in between loses nothing.
+    async fn store(&mut self, uid: &str, keepsake: &Keepsake) -> anyhow::Result<()> {
+        let stored = self.stored.entry(uid.to_owned()).or_default();
+        let keep = keepsake.good.as_ref().map(|good| good.revision.generation);
+        if let Some(good) = &keepsake.good {
+            let name = format::name(uid, good.revision.generation);
+            // A revision's data cannot be changed, so one that exists only gets its label.
+            let (params, patch) = if stored.contains(&good.revision.generation) {
+                (
+                    PatchParams::default(),
+                    Patch::Merge(
+                        json!({"metadata": {"labels": {CONVERGED_LABEL: good.converged.to_string()}}}),
+                    ),
+                )
+            } else {
+                (
+                    PatchParams::apply(MANAGER).force(),
+                    Patch::Apply(json!(format::encode(uid, keepsake, good))),
+                )
+            };
+            stored.remove(&good.revision.generation);
+            let written = cluster::in_time(self.api.patch(&name, &params, &patch)).await;
+            written.with_context(|| format!("{}, in namespace {}", keepsake.name, self.namespace))?;
+            stored.insert(good.revision.generation);
+        }
+        for old in stored.clone().into_iter().filter(|generation| Some(*generation) != keep) {
+            match cluster::in_time(self.api.delete(&format::name(uid, old), &DeleteParams::default())).await {
+                Err(error) if cluster::status_code(&error) != Some(StatusCode::NOT_FOUND) => {
+                    return Err(error);
+                }
+                _ => stored.remove(&old),
+            };
+        }
+        if stored.is_empty() {
+            self.stored.remove(uid);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! Lays a verdict over a stored status, touching only what is ours.
+
+use serde_json::{Map, Value, json};
+
+use super::{Reason, Validation, Verdict};
+
+pub const RECONCILED: &str = "Reconciled";
+pub const PASSED_VALIDATION: &str = "PassedValidation";
+const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
+const OUR_CONDITIONS: [&str; 4] = [PASSED_VALIDATION, RECONCILED, RECONCILING, STALLED];
+const OUR_FIELDS: [&str; 5] = ["observedGeneration", "progress", "proxies", "waitingFor", "rejections"];
+
+/// An object's `status`. It stays raw JSON so that other writers' parts survive whatever they hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status(Map<String, Value>);
+
+/// What we have to say about an object.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    pub verdict: &'a Verdict,
+    /// `None` leaves `PassedValidation` to whoever else writes it.
+    pub validation: Option<&'a Validation>,
+    /// Whether the status is ours as a whole, and so gets the counts and the fields that kstatus reads.
+    pub owned: bool,
+    /// Whether having no proxies counts as being done, for kstatus.
+    pub allow_empty: bool,
+}
+
+/// The parts of a condition that we set.
+#[derive(Clone, Copy)]
+struct Condition<'a> {
+    status: &'a str,
+    reason: &'a str,
+    message: &'a str,
+}
+
+impl From<Value> for Status {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Object(fields) => Self(fields),
+            _ => Self::default(),
+        }
+    }
+}
+
+impl Status {
+    pub fn field(&self, name: &str) -> &Value {
+        self.0.get(name).unwrap_or(&Value::Null)
+    }
+
+    pub fn conditions(&self) -> &[Value] {
+        self.field("conditions").as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// The reason of `Reconciled`, if that is about `generation`.
+    pub fn reason_at(&self, generation: i64) -> Option<Reason> {
+        let condition = find(self.conditions(), RECONCILED)?;
+        let reason = Reason::parse(condition["reason"].as_str()?)?;
+        (observed_generation(condition) == Some(generation) && condition["status"] == reason.status())
+            .then_some(reason)
+    }
+
+    /// This status with the claim in it. `now` is the time of any transition, in RFC 3339.
+    #[must_use]
+    pub fn with(&self, claim: Claim<'_>, now: &str) -> Self {
+        let Claim { verdict, .. } = claim;
+        let mut next = self.clone();
+        let mut conditions = self.conditions().to_vec();
+        let mut set = |ty, condition| set_condition(&mut conditions, ty, condition, verdict.generation, now);
+        if let Some(validation) = claim.validation {
+            let (status, reason, message) = match validation {
+                Validation::Valid => ("True", "Valid", "The object is valid."),
+                Validation::Warnings(message) => ("True", "Warnings", message.as_str()),
+                Validation::Invalid(message) => ("False", "Invalid", message.as_str()),
+            };
+            set(PASSED_VALIDATION, Some(Condition { status, reason, message }));
+        }
+        let stored_stands = verdict.provisional
+            && self.reason_at(verdict.generation).is_some_and(|stored| {
+                stored == verdict.reason || (verdict.reason == Reason::Settling && stored != Reason::Invalid)
+            });
+        if !stored_stands {
+            let (reason, message) = (verdict.reason.as_str(), verdict.message.as_str());
+            set(RECONCILED, Some(Condition { status: verdict.reason.status(), reason, message }));
+            if claim.owned {
+                let stalled = matches!(verdict.reason, Reason::Rejected | Reason::Invalid);
+                let done = verdict.reason == Reason::UpToDate
+                    || (verdict.reason == Reason::NoProxies && claim.allow_empty);
+                let raised = Condition { status: "True", reason, message };
+                set(RECONCILING, (!stalled && !done).then_some(raised));
+                set(STALLED, stalled.then_some(raised));
+                next.set_figures(verdict);
+            }
+        }
+        next.set("conditions", json!(conditions));
+        next
+    }
+
+    /// This status with all that we write taken out.
+    #[must_use]
+    pub fn cleaned(&self) -> Self {
+        let mut next = self.clone();
+        next.0.retain(|name, _| !OUR_FIELDS.contains(&name.as_str()));
+        next.set("conditions", self.conditions().iter().filter(|c| !is_ours(c)).cloned().collect());
+        next
+    }
+
+    /// The status of an object that opted out. kstatus would wait for ever on a stale generation.
+    #[must_use]
+    pub fn opted_out(&self, generation: i64) -> Self {
+        let mut next = self.cleaned();
+        next.set("observedGeneration", json!(generation));
+        next
+    }
+
+    /// Whether the two agree on all that we write.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        OUR_FIELDS.iter().all(|name| self.field(name) == other.field(name))
+            && OUR_CONDITIONS.iter().all(|ty| find(self.conditions(), ty) == find(other.conditions(), ty))
+    }
+
+    /// The JSON merge patch that turns this status into `next`; `None` if they are the same.
+    pub fn patch_to(&self, next: &Self) -> Option<Value> {
+        let names = OUR_FIELDS.into_iter().chain(["conditions"]);
+        let changed = names.filter(|name| self.field(name) != next.field(name));
+        let patch: Map<_, _> = changed.map(|name| (name.to_owned(), next.field(name).clone())).collect();
+        (!patch.is_empty()).then_some(Value::Object(patch))
+    }
+
+    fn set_figures(&mut self, verdict: &Verdict) {
+        self.set("observedGeneration", json!(verdict.generation));
+        self.set("progress", json!(verdict.progress));
+        // A printer column cannot join two numbers.
+        self.set("proxies", json!(verdict.progress.map(|progress| progress.to_string())));
+        self.set("waitingFor", json!(verdict.waiting_for));
+        self.set("rejections", json!(verdict.rejections));
+    }
+
+    fn set(&mut self, name: &str, value: Value) {
+        if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
+            self.0.remove(name);
+        } else {
+            self.0.insert(name.to_owned(), value);
+        }
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Value], ty: &str) -> Option<&'a Value> {
+    conditions.iter().find(|condition| condition["type"] == ty)
+}
+
+/// Writers that go through protobuf's JSON store this as a string.
+pub fn observed_generation(condition: &Value) -> Option<i64> {
+    let value = &condition["observedGeneration"];
+    value.as_i64().or_else(|| value.as_str()?.parse().ok())
+}
+
+fn is_ours(condition: &Value) -> bool {
+    OUR_CONDITIONS.iter().any(|ty| condition["type"] == *ty)
+}
+
+fn set_condition(
+    conditions: &mut Vec<Value>,
+    ty: &str,
+    condition: Option<Condition<'_>>,
+    generation: i64,
+    now: &str,
+) {
+    let position = conditions.iter().position(|stored| stored["type"] == ty);
+    let unchanged = position
+        .map(|at| &conditions[at])
+        .filter(|stored| condition.is_some_and(|c| stored["status"] == c.status));
+    let since = unchanged.and_then(|stored| stored["lastTransitionTime"].as_str()).unwrap_or(now).to_owned();
+    // All of this type go, since a stale duplicate could still say True.
+    conditions.retain(|stored| stored["type"] != ty);
+    if let Some(Condition { status, reason, message }) = condition {
+        let value = json!({
+            "type": ty,
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "observedGeneration": generation,
+            "lastTransitionTime": since,
+        });
+        conditions.insert(position.unwrap_or(conditions.len()), value);
+    }
+}
