@@ -1,0 +1,97 @@
+//! Real Envoys, and backends for them.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    component,
+    support::{
+        config::with,
+        free_port, get,
+        process::{Process, Server, rollcall, run},
+    },
+};
+
+pub(crate) struct Envoy {
+    pub(crate) process: Process,
+    pub(crate) admin: u16,
+}
+
+impl Envoy {
+    /// Runs what `rollcall bootstrap --id ID FLAGS` prints, with a runtime layer named `layer`.
+    pub(crate) fn start(server: &Server, id: &str, flags: &str) -> Self {
+        let admin = free_port();
+        let words = format!(
+            "bootstrap --id {id} --xds-addr 127.0.0.1:{} --admin-addr 127.0.0.1:{admin} {flags}",
+            server.xds
+        );
+        let bootstrap: Value = serde_saphyr::from_str(&run(&mut rollcall(&words), "").ok()).unwrap();
+        let layers = json!([{"name": "layer", "rtds_layer": {"name": "layer", "rtds_config": {"ads": {}}}}]);
+        let bootstrap = with(bootstrap, "layered_runtime.layers", layers);
+        let mut command = component("ENVOY_BIN");
+        command.args([
+            "--concurrency",
+            "1",
+            "--disable-hot-restart",
+            "--drain-time-s",
+            "1",
+            "--log-level",
+            "warn",
+        ]);
+        Self { process: Process::spawn(command.arg("--config-yaml").arg(bootstrap.to_string())), admin }
+    }
+
+    /// One of each protocol.
+    pub(crate) fn pair(server: &Server) -> [Self; 2] {
+        [
+            Self::start(server, "web-1", "--label app=web"),
+            Self::start(server, "web-2", "--label app=web --delta"),
+        ]
+    }
+
+    /// The port of its listener. Listeners ask for port 0, so that Envoys can share a machine.
+    pub(crate) fn port(&self) -> u16 {
+        let listeners = get(self.admin, "/listeners");
+        let port = listeners.lines().find_map(|line| line.split_once("::127.0.0.1:")?.1.parse().ok());
+        port.unwrap_or_else(|| panic!("Envoy has no listener: {listeners}"))
+    }
+
+    /// What a request through it gets.
+    pub(crate) fn request(&self) -> String {
+        get(self.port(), "/")
+    }
+
+    pub(crate) fn has_cluster(&self, name: &str) -> bool {
+        get(self.admin, "/clusters").lines().any(|line| line.starts_with(&format!("{name}::")))
+    }
+
+    pub(crate) fn stat(&self, name: &str) -> u64 {
+        let stats = get(self.admin, "/stats");
+        stats
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")?.parse().ok())
+            .unwrap_or_else(|| panic!("no {name}"))
+    }
+}
+
+/// The port of an HTTP server that answers with `name` for as long as the tests run.
+pub(crate) fn backend(name: &'static str) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            thread::spawn(move || {
+                let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{name}", name.len());
+                for _ in BufReader::new(&stream).lines().map_while(Result::ok).filter(String::is_empty) {
+                    _ = (&stream).write_all(reply.as_bytes());
+                }
+            });
+        }
+    });
+    port
+}

@@ -1,0 +1,19 @@
+//! rollcall against real components on loopback. `tests/real.sh` installs them and runs these.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster;
+mod envoy;
+mod proxies;
+mod resilience;
+mod status;
+
+use std::process::Command;
+
+/// The program that an environment variable names.
+fn component(variable: &str) -> Command {
+    Command::new(
+        std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run tests/real.sh")),
+    )
+}
