@@ -118,6 +118,9 @@ impl Proxy {
         slot.nonce.clone_from(&nonce);
         if error.is_none() {
             slot.version = version;
+        } else if ty == Endpoints {
+            // Envoy gives up on endpoints that it has refused, and lets their clusters go live.
+            self.warming.clear();
         }
         let mut asks = self.follow_references();
         let answer = Ask { nonce, error, ..self.ask(ty) };

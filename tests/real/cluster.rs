@@ -17,7 +17,7 @@ use crate::{
 /// The server runs with just the rights that this page says it needs.
 const RIGHTS: &str = include_str!("../../docs/cluster.md");
 const AUDIT_POLICY: &str =
-    "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata}]}";
+    "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [RequestReceived]\nrules: [{level: Metadata}]";
 const SERVER_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 
 pub(crate) struct Cluster {
