@@ -57,6 +57,7 @@ pub(super) struct Session {
     salt: u64,
     responses: u64,
     opened: Instant,
+    heard: Instant,
     /// How long an Envoy may stay `Warming`.
     warm_up: Duration,
     stage: Stage,
@@ -70,6 +71,8 @@ pub(super) struct Session {
     chosen: HashMap<ObjectId, Arc<Revision>>,
     holds: BTreeMap<ObjectId, Hold>,
     behind: BTreeMap<ObjectId, Behind>,
+    /// Suspects that need one another, and so are tried and blamed together.
+    entangled: HashSet<ObjectId>,
 
     /// ACKed resources that are not in effect until something else from us has arrived.
     warming: HashSet<Key>,
@@ -77,6 +80,8 @@ pub(super) struct Session {
     replaced: HashMap<Key, Arc<Item>>,
     /// Objects of which the proxy has yet to get something. Their removals wait.
     incomplete: HashSet<ObjectId>,
+    /// Objects with a leftover that something else keeps in use.
+    pinned: BTreeSet<ObjectId>,
     /// Objects whose standing may have changed.
     touched: BTreeSet<ObjectId>,
     was_unsure: bool,
@@ -97,6 +102,7 @@ impl Session {
             salt,
             responses: 0,
             opened: now,
+            heard: now,
             warm_up,
             stage: Stage::Opening,
             resumed: false,
@@ -105,9 +111,11 @@ impl Session {
             chosen: HashMap::new(),
             holds: BTreeMap::new(),
             behind: BTreeMap::new(),
+            entangled: HashSet::new(),
             warming: HashSet::new(),
             replaced: HashMap::new(),
             incomplete: HashSet::new(),
+            pinned: BTreeSet::new(),
             touched: BTreeSet::new(),
             was_unsure: false,
         };
@@ -123,6 +131,7 @@ impl Session {
         earlier: Option<&Self>,
         now: Instant,
     ) -> Result<(), Refusal> {
+        self.heard = now;
         self.take_answer(catalog, request, now);
         self.subscribe(catalog, request, earlier)?;
         self.tick(catalog, now);
@@ -135,7 +144,7 @@ impl Session {
         }
         let expects_more = self.expects_any();
         if self.stage == Stage::Warming
-            && !(expects_more && self.node.is_envoy && now < self.opened + self.warm_up)
+            && !(expects_more && self.node.is_envoy && self.warm_until().is_none_or(|until| now < until))
         {
             self.stage = Stage::Introduced;
             if expects_more {
@@ -152,11 +161,17 @@ impl Session {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let stage = match self.stage {
             Stage::Opening => Some(self.opened + OPENING),
-            Stage::Warming => Some(self.opened + self.warm_up),
+            Stage::Warming => self.warm_until(),
             Stage::Introduced => None,
         };
         let responses = self.channels.iter().filter_map(|channel| channel.retry_at);
         self.holds.values().filter_map(Hold::retry_at).chain(responses).chain(stage).min()
+    }
+
+    /// When an Envoy is taken to want no other type. One that owes an answer is still starting.
+    fn warm_until(&self) -> Option<Instant> {
+        let has_answered = self.channels.iter().all(|channel| channel.flights.is_empty());
+        has_answered.then(|| (self.opened + self.warm_up).max(self.heard + OPENING))
     }
 
     pub(super) fn is_introduced(&self) -> bool {

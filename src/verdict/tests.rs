@@ -1,1 +1,125 @@
+use serde_json::{Value, json};
 
+use super::{
+    conditions::{Claim, Status},
+    *,
+};
+
+fn rollout(acked: u64, total: u64) -> Rollout {
+    Rollout {
+        generation: 1,
+        phase: Phase::Served,
+        progress: Progress { acked, total, rejected: 0 },
+        settling: None,
+        overdue: false,
+        joining: false,
+        waiting_for: Vec::new(),
+        rejections: Vec::new(),
+        blocked: None,
+    }
+}
+
+fn reconciled(status: &str, reason: &str, count: &str, since: &str) -> Value {
+    json!({
+        "type": "Reconciled",
+        "status": status,
+        "reason": reason,
+        "message": format!("{count} proxies up to date."),
+        "observedGeneration": 1,
+        "lastTransitionTime": since,
+    })
+}
+
+/// The patch to a status that is not ours as a whole.
+fn patch(conditions: &Value, rollout: &Rollout) -> Option<Value> {
+    let stored = Status::from(json!({"conditions": conditions, "addresses": ["10.0.0.1"]}));
+    let claim = Claim { verdict: &Verdict::of(rollout), validation: None, owned: false, allow_empty: false };
+    stored.patch_to(&stored.with(claim, "now"))
+}
+
+#[test]
+fn istios_progress_table_holds() {
+    let theirs = json!({"type": "PassedValidation", "status": "True", "message": "just a test, here"});
+    let stored = json!([reconciled("False", "Propagating", "1/2", "then"), theirs]);
+    assert_eq!(patch(&stored, &rollout(1, 2)), None);
+    for (acked, total, expected) in [
+        (1, 3, reconciled("False", "Propagating", "1/3", "then")),
+        (2, 2, reconciled("True", "UpToDate", "2/2", "now")),
+        (2, 3, reconciled("False", "Propagating", "2/3", "then")),
+    ] {
+        assert_eq!(patch(&stored, &rollout(acked, total)), Some(json!({"conditions": [expected, theirs]})));
+    }
+    let appended = json!({"conditions": [theirs, reconciled("True", "UpToDate", "2/2", "now")]});
+    assert_eq!(patch(&json!([theirs]), &rollout(2, 2)), Some(appended));
+}
+
+#[test]
+fn an_observed_generation_stored_as_a_string_is_read_and_written_as_an_integer() {
+    let mut stored = reconciled("True", "UpToDate", "2/2", "then");
+    stored["observedGeneration"] = json!("1");
+    assert_eq!(Status::from(json!({"conditions": [stored]})).reason_at(1), Some(Reason::UpToDate));
+    let rewritten = json!({"conditions": [reconciled("True", "UpToDate", "2/2", "then")]});
+    assert_eq!(patch(&json!([stored]), &rollout(2, 2)), Some(rewritten));
+}
+
+#[test]
+fn while_settling_a_stored_verdict_stands_only_for_its_own_generation() {
+    let stored = json!([reconciled("True", "UpToDate", "2/2", "then")]);
+    let settling = Rollout { settling: Some(Settling::Reconnecting { expected: 2 }), ..rollout(1, 1) };
+    assert_eq!(patch(&stored, &settling), None);
+    let edited = patch(&stored, &Rollout { generation: 2, ..settling }).unwrap();
+    assert_eq!(
+        [&edited["conditions"][0]["status"], &edited["conditions"][0]["reason"]],
+        ["Unknown", "Settling"]
+    );
+}
+
+#[test]
+fn a_duplicate_of_our_condition_does_not_survive() {
+    let stored = json!([
+        reconciled("False", "Propagating", "1/2", "then"),
+        reconciled("True", "UpToDate", "2/2", "then")
+    ]);
+    assert_eq!(patch(&stored, &rollout(1, 2)), Some(json!({"conditions": [stored[0]]})));
+}
+
+#[test]
+fn kstatus_sees_progress_failure_and_success() {
+    let rejection = Rejection { proxy: "shop/a".into(), error: "no".into() };
+    let cases = [
+        (rollout(1, 2), false, Some("Reconciling")),
+        (rollout(2, 2), false, None),
+        (rollout(0, 0), false, Some("Reconciling")),
+        (rollout(0, 0), true, None),
+        (Rollout { blocked: Some("Stuck.".into()), ..rollout(1, 2) }, false, Some("Reconciling")),
+        (Rollout { settling: Some(Settling::Unprocessed), ..rollout(2, 2) }, true, Some("Reconciling")),
+        (Rollout { rejections: vec![rejection], ..rollout(1, 2) }, false, Some("Stalled")),
+        (Rollout { phase: Phase::Invalid { serving: None }, ..rollout(0, 2) }, true, Some("Stalled")),
+    ];
+    for (rollout, allow_empty, raised) in cases {
+        let stale = json!({"conditions": [{"type": "Stalled", "status": "True"}, {"type": "Reconciling", "status": "True"}]});
+        let claim = Claim { verdict: &Verdict::of(&rollout), validation: None, owned: true, allow_empty };
+        let status = Status::from(stale).with(claim, "now");
+        let others: Vec<_> = status
+            .conditions()
+            .iter()
+            .filter_map(|c| c["type"].as_str())
+            .filter(|ty| *ty != "Reconciled")
+            .collect();
+        assert_eq!(
+            (others, status.field("observedGeneration")),
+            (Vec::from_iter(raised), &json!(1)),
+            "{rollout:?}"
+        );
+    }
+}
+
+#[test]
+fn a_message_names_three_proxies_at_most_and_is_capped() {
+    let waiting_for = ["a", "b", "c", "d"].map(str::to_owned).to_vec();
+    let slow = Rollout { overdue: true, waiting_for, ..rollout(1, 9) };
+    assert_eq!(Verdict::of(&slow).message, "1/9 proxies up to date. Waiting for a, b, c and 5 more.");
+    let rejections = vec![Rejection { proxy: "p".repeat(500), error: "\u{1b}[2J".repeat(2000) }];
+    let message = Verdict::of(&Rollout { rejections, ..slow }).message;
+    assert!(message.len() <= MESSAGE_LIMIT && !message.contains('\u{1b}'), "{message}");
+}

@@ -1,6 +1,10 @@
 //! Finds the object behind a NACK, keeps it back, and tries it again later.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use super::{
     Session, backoff,
@@ -73,7 +77,11 @@ impl Session {
         now: Instant,
     ) {
         let (accused, certain) = self.accuse(catalog, ty, offered, error);
-        let certain = certain || accused.len() == 1;
+        if accused.is_empty() {
+            return self.stop_keeping(catalog, offered, error);
+        }
+        let entangled = accused.keys().filter(|id| self.entangled.remove(id)).count() > 0;
+        let certain = certain || entangled || accused.len() == 1;
         let (objects, mut items) = (accused.keys().copied().collect(), Vec::new());
         for (id, refused) in accused {
             for item in &refused {
@@ -108,6 +116,18 @@ impl Session {
             items.extend(refused);
         }
         self.choose(catalog, objects, items);
+    }
+
+    /// An old version is sent only so that the proxy keeps it for now. If that is what it refused,
+    /// it never had it.
+    fn stop_keeping(&mut self, catalog: &Catalog, offered: &[(Key, Option<Arc<Item>>)], error: &str) {
+        let named = |key: &Key| mention(error, &key.name).is_some();
+        let names_any = offered.iter().any(|(key, _)| named(key));
+        for (key, item) in offered.iter().filter(|(key, _)| named(key) || !names_any) {
+            if same(item.as_ref(), self.held(key)) && !same(item.as_ref(), self.wanted(catalog, key)) {
+                self.channel_mut(key.ty).set_held(&key.name, None);
+            }
+        }
     }
 
     /// Also says whether all of them are at fault, rather than at least one.
@@ -202,14 +222,29 @@ impl Session {
     /// Lets one suspect go, if the one before it has had its answer. False if none can.
     pub(super) fn release_suspect(&mut self, catalog: &Catalog) -> bool {
         let quiet = |ty| self.channel(ty).flights.is_empty();
-        let next = self.holds.iter().find(|(_, hold)| {
-            matches!(hold.cause, Cause::Suspect(refused) if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet))
-        });
-        let Some((id, hold)) = next.map(|(id, _)| *id).and_then(|id| self.holds.remove_entry(&id)) else {
-            return false;
-        };
-        self.choose(catalog, vec![id], hold.refused);
+        let is_due = |hold: &Hold| matches!(hold.cause, Cause::Suspect(refused) if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
+        let due: Vec<_> = self.holds.iter().filter(|(_, hold)| is_due(hold)).map(|(id, _)| *id).collect();
+        // One that needs another suspect would only arrive together with it.
+        let needy: HashSet<_> = due.iter().flat_map(|id| self.needing(catalog, *id)).collect();
+        let Some(&id) = due.iter().find(|id| !needy.contains(id)).or(due.first()) else { return false };
+        if needy.contains(&id) {
+            self.entangled.insert(id);
+        }
+        let refused = self.holds.remove(&id).map(|hold| hold.refused).unwrap_or_default();
+        self.choose(catalog, vec![id], refused);
         true
+    }
+
+    /// The other objects whose served generation names something that `id` keeps back.
+    fn needing(&self, catalog: &Catalog, id: ObjectId) -> Vec<ObjectId> {
+        let items = catalog
+            .get(id)
+            .and_then(|object| object.serving())
+            .into_iter()
+            .flat_map(|serving| &serving.items);
+        let withheld = items.map(|item| item.key()).filter(|key| self.wanted(catalog, key).is_none());
+        let referrers = withheld.flat_map(|key| catalog.referrers(&self.node.namespace, key));
+        referrers.map(|(other, _)| *other).filter(|other| *other != id).collect()
     }
 }
 

@@ -228,6 +228,7 @@ impl Session {
             return;
         }
         let target = self.target(catalog, key);
+        self.touched.extend(target.as_ref().and_then(|item| item.owner));
         let channel = self.channel_mut(key.ty);
         let lingers = target.as_ref().is_some_and(|item| item.stand_in && item.owner.is_some());
         let clear = channel.open.get(&key.name).is_none_or(Open::is_clear);

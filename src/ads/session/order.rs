@@ -50,7 +50,9 @@ impl Session {
                     outstanding.additions.extend(item.owner.map(|owner| (owner, ty)));
                     routing_known &= ty == Cluster;
                 }
-                if ty != Cluster || wanted.is_some() {
+                // What it refused, with no version to go back to, would hold on to its clusters for ever.
+                let refused = wanted.is_none() && self.winner(catalog, &key).is_some();
+                if !refused && (ty != Cluster || wanted.is_some()) {
                     let leaving = channel.possible(&key.name).filter(|item| !same(Some(item), wanted));
                     outstanding.in_use.extend(leaving.flat_map(|item| item.references()).cloned());
                 }
@@ -59,6 +61,33 @@ impl Session {
         outstanding.in_use.extend(self.replaced.values().flat_map(|item| item.references()).cloned());
         self.caught_up |= routing_known;
         outstanding
+    }
+
+    /// What stays in use until somebody edits something: all that is named by the versions which go on
+    /// serving because their successors lack something, or because nothing has replaced them.
+    pub(super) fn in_use_for_good(&self, catalog: &Catalog) -> HashSet<&Key> {
+        let stays = |held: &&Arc<Item>| match self.wanted(catalog, held.key()) {
+            Some(wanted) => matches!(self.wait_for_references(catalog, wanted), Some(Wait::Missing(_))),
+            None => self.is_referred_to(catalog, held.key()),
+        };
+        let lacks = |key: &Key| key.ty != Cluster && self.wanted(catalog, key).is_none();
+        let open = ROUTING
+            .into_iter()
+            .flat_map(|ty| self.open_keys(ty))
+            .filter_map(|key| self.held(&key))
+            .filter(stays);
+        let replaced = self
+            .replaced
+            .values()
+            .filter(|old| self.held(old.key()).is_some_and(|new| new.references().iter().any(lacks)));
+        let mut next: Vec<_> = open.chain(replaced).collect();
+        let mut in_use = HashSet::new();
+        while let Some(item) = next.pop() {
+            next.extend(
+                item.references().iter().filter(|key| in_use.insert(*key)).filter_map(|key| self.held(key)),
+            );
+        }
+        in_use
     }
 
     /// Whether the proxy may be sending traffic to any cluster at all, for all that we know.
@@ -74,7 +103,8 @@ impl Session {
             // asks for no clusters, it is waiting for this very answer.
             let awaited = self.stage != Stage::Opening && self.channel(Cluster).subscription.is_none();
             let unused = !self.has_unknown_routing() || awaited || self.is_referred_to(catalog, key);
-            return self.held(key).is_none() && (self.protects(catalog, key) || !unused);
+            let foreign = self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign);
+            return foreign && (self.protects(catalog, key) || !unused);
         }
         if self.wait_for_references(catalog, item).is_some() {
             return true;

@@ -1,12 +1,16 @@
 //! Where the stream stands on each object, worked out again only for those that an event touched.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
 
 use kube::core::SelectorExt;
 
 use super::{
     Session,
-    choice::Cause,
+    choice::{Cause, Hold},
     order::{MAX_DEPTH, Wait},
 };
 use crate::{
@@ -40,6 +44,10 @@ impl Session {
         if mem::replace(&mut self.was_unsure, unsure) != unsure {
             self.touch_all(catalog);
         }
+        let pinned: BTreeSet<_> =
+            leftovers.iter().filter(|(_, key)| key.is_some()).map(|(id, _)| *id).collect();
+        self.touched.extend(pinned.symmetric_difference(&self.pinned));
+        self.pinned = pinned;
         let mut standings = Vec::new();
         for id in mem::take(&mut self.touched) {
             let assessment =
@@ -49,7 +57,10 @@ impl Session {
             } else {
                 self.incomplete.remove(&id);
                 if !leftovers.contains_key(&id) && !self.behind.contains_key(&id) {
-                    self.holds.retain(|held, hold| *held != id || !hold.is_retrying());
+                    self.entangled.remove(&id);
+                    if self.holds.get(&id).is_some_and(Hold::is_retrying) {
+                        self.holds.remove(&id);
+                    }
                 }
             }
             if let Some(object) = catalog.get(id) {
@@ -95,7 +106,7 @@ impl Session {
             Some(Some(key)) => {
                 return blocked(format!("{} cannot drop {key} while another resource names it.", proxy()));
             }
-            Some(None) => return Some(Standing::Pending),
+            Some(None) => return Some(self.pending_removal()),
             None => {}
         }
         // What the proxy brought from an earlier stream could be from an earlier generation.
@@ -107,11 +118,21 @@ impl Session {
                     .is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id)));
         let would_be_served = matches!(&object.latest, Latest::Invalid(selector)
             if object.serving().is_none() && selector.matches(&self.node.labels));
-        if assessment.lacking || may_have_leftovers || would_be_served {
+        if assessment.lacking || would_be_served {
             Some(Standing::Pending)
+        } else if may_have_leftovers {
+            Some(self.pending_removal())
         } else {
             assessment.counts.then_some(Standing::Acked)
         }
+    }
+
+    /// A removal waits for every type before it.
+    fn pending_removal(&self) -> Standing {
+        self.channels
+            .iter()
+            .find_map(|channel| channel.stuck.clone())
+            .map_or(Standing::Pending, Standing::Blocked)
     }
 
     fn assess(&self, catalog: &Catalog, id: ObjectId, revision: &Revision) -> Assessment {
@@ -188,18 +209,19 @@ impl Session {
     /// Also says whether the proxy may have leftovers whose owner we cannot tell.
     fn leftovers(&self, catalog: &Catalog) -> (Leftovers, bool) {
         let mut leftovers = Leftovers::new();
+        let in_use = self.in_use_for_good(catalog);
         let mut unsure = self.resumed && self.expects_any();
         for channel in &self.channels {
             unsure |= channel.declared.is_some();
             for (name, open) in &channel.open {
                 let key = Key::new(channel.ty, name.clone());
                 let wanted = self.wanted(catalog, &key);
-                unsure |= open.foreign && !self.protects(catalog, &key);
+                unsure |= open.foreign && channel.can_remove(name) && !self.protects(catalog, &key);
                 for owner in channel.possible(name).filter_map(|item| item.owner) {
                     if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
                         let pinned = wanted.is_none()
-                            && !channel.can_remove(name)
-                            && self.is_referred_to(catalog, &key);
+                            && (in_use.contains(&key)
+                                || (!channel.can_remove(name) && self.is_referred_to(catalog, &key)));
                         let cause = leftovers.entry(owner).or_default();
                         *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
                     }

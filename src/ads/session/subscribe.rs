@@ -8,6 +8,7 @@ use crate::{
         catalog::Catalog,
         item::Item,
         request::{Interest, Refusal, Request},
+        wire::Protocol,
     },
     resource::{Key, ResourceType},
 };
@@ -101,9 +102,13 @@ impl Session {
         } else if declares {
             // After a restart, the last good generations are the best guess at what it runs.
             for object in catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)) {
-                let Some(good) = object.good().filter(|good| self.is_selected_by(good)) else { continue };
+                let good =
+                    object.good.as_ref().filter(|good| good.converged && self.is_selected_by(&good.revision));
+                let Some(good) = good.map(|good| &good.revision) else { continue };
                 for item in good.items.iter().filter(|item| item.key().ty == ty) {
-                    let unlisted = ty == ResourceType::Cluster && self.sends_full_state(ty);
+                    // State-of-the-world declares no names, and a response without a cluster removes it.
+                    let unlisted = self.protocol == Protocol::StateOfTheWorld
+                        && matches!(ty, ResourceType::Cluster | ResourceType::Endpoints);
                     if self.wanted(catalog, item.key()).is_none() && (unlisted || is_declared(item)) {
                         remembered.push((item.clone(), true));
                     }
@@ -125,17 +130,17 @@ impl Session {
                 }
             }
         }
-        match &request.interest {
-            Interest::Whole { version, .. } => {
+        let brought: Vec<_> = match &request.interest {
+            Interest::Whole { version, names } => {
                 channel.declared = (declares && full_state && !same_as_before).then(|| version.clone());
+                names.iter().filter(|_| declares && !full_state).collect()
             }
-            Interest::Change { versions, .. } => {
-                for name in versions.keys() {
-                    if channel.covers(name) && channel.can_remove(name) && channel.held(name).is_none() {
-                        let open = channel.open(&name.as_str().into());
-                        (open.doubtful, open.foreign) = (true, true);
-                    }
-                }
+            Interest::Change { versions, .. } => versions.keys().collect(),
+        };
+        for name in brought {
+            if channel.covers(name) && channel.held(name).is_none() {
+                let open = channel.open(&name.as_str().into());
+                (open.doubtful, open.foreign) = (true, true);
             }
         }
         channel.open.keys().cloned().collect()

@@ -1,0 +1,327 @@
+//! Which status writes the engine asks for, against a model of the API server.
+
+use std::time::Duration;
+
+use rollcall::{
+    ads::{Content, Past, Protocol::Delta},
+    cli::wait::goal::{Goal, Step, Waiter},
+    ledger::Notice,
+    object::Meta,
+    resource::ResourceType::Cluster,
+    status::{Outcome, Write},
+    verdict::conditions::Status,
+    view::View,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    support::{config::*, process::verdict},
+    world::*,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// A world whose objects have a stored status.
+struct Stored {
+    world: World,
+    /// What each write left stored, as in `2 UpToDate: 1/1 proxies up to date.`
+    log: Vec<String>,
+    events: usize,
+    /// A field that the schema lacks.
+    pruned: Option<&'static str>,
+}
+
+impl Stored {
+    fn new(objects: &[&str]) -> Self {
+        let mut world = World::new();
+        for object in objects {
+            let meta = Meta {
+                resource_version: Some("new".into()),
+                ..Meta::new(name(object), format!("uid-{object}"), 0, 0)
+            };
+            world.objects.insert(name(object), meta);
+        }
+        Self { world, log: Vec::new(), events: 0, pruned: None }
+    }
+
+    fn next(&mut self) -> Option<Write> {
+        self.world.engine.next_write(self.world.now, &self.world.time(), || true)
+    }
+
+    fn status(&self, object: &str) -> Status {
+        self.world.objects[&name(object)].status.clone()
+    }
+
+    /// Merges a patch into the status, and returns the object as the watch will show it.
+    fn merge(&mut self, object: &str, patch: &Value) -> Meta {
+        let meta = self.world.objects.get_mut(&name(object)).unwrap();
+        let fields = ["conditions", "observedGeneration", "progress", "proxies", "waitingFor", "rejections"];
+        let merged =
+            fields.map(|field| (field, patch.get(field).unwrap_or(meta.status.field(field)).clone()));
+        meta.status = merged
+            .into_iter()
+            .filter(|(field, value)| !value.is_null() && Some(*field) != self.pruned)
+            .collect::<Value>()
+            .into();
+        meta.resource_version.as_mut().unwrap().push('+');
+        meta.clone()
+    }
+
+    /// Another writer's patch.
+    fn tamper(&mut self, object: &str, patch: &Value) {
+        let meta = self.merge(object, patch);
+        self.world.engine.observe(meta, self.world.now);
+    }
+
+    /// Applies a write, and returns the watch event that it causes.
+    fn accept(&mut self, write: &Write) -> Meta {
+        assert_eq!(
+            write.patch["metadata"]["resourceVersion"],
+            json!(self.world.objects[&write.name].resource_version)
+        );
+        let meta = self.merge(&write.name.name, &write.patch["status"]);
+        self.log.push(verdict(meta.status.field("conditions")));
+        self.events += usize::from(write.new_rejection.is_some());
+        let outcome = Outcome::Written {
+            resource_version: meta.resource_version.clone().unwrap(),
+            status: meta.status.clone(),
+        };
+        self.world.engine.finish_write(write, outcome, self.world.now);
+        meta
+    }
+
+    fn flush(&mut self) {
+        while let Some(write) = self.next() {
+            let event = self.accept(&write);
+            self.world.engine.observe(event, self.world.now);
+        }
+    }
+
+    /// Lets time pass, and returns the writes made meanwhile.
+    fn pass(&mut self, time: Duration) -> Vec<String> {
+        let end = self.world.now + time;
+        self.world.run();
+        self.flush();
+        while self.world.now < end {
+            self.world.pass(TICK);
+            self.flush();
+        }
+        std::mem::take(&mut self.log)
+    }
+
+    /// One object that is True on two proxies.
+    fn converged() -> Self {
+        let mut stored = Self::new(&["x"]);
+        stored.world.join("a", Delta);
+        stored.world.join("b", Delta);
+        stored.world.put("x", &[cluster("c", 1)]);
+        assert_eq!(stored.pass(60 * SECOND), ["1 UpToDate: 2/2 proxies up to date."]);
+        stored
+    }
+}
+
+#[test]
+fn a_quick_rollout_costs_one_write_and_idling_none() {
+    let mut stored = Stored::converged();
+    stored.world.stall(1, true);
+    stored.world.put("x", &[cluster("c", 2)]);
+    assert!(stored.pass(4 * TICK).is_empty());
+    stored.world.stall(1, false);
+    assert_eq!(stored.pass(Duration::ZERO), ["2 UpToDate: 2/2 proxies up to date."]);
+    assert!(stored.pass(600 * SECOND).is_empty());
+}
+
+#[test]
+fn progress_is_written_after_one_interval_and_then_ever_less_often() {
+    let mut stored = Stored::new(&["x"]);
+    let peers: Vec<_> = (0..200).map(|n| stored.world.join(&format!("p{n}"), Delta)).collect();
+    peers.iter().for_each(|peer| stored.world.peers[*peer].stalled = true);
+    stored.world.put("x", &[cluster("c", 1)]);
+    let mut written_at = Vec::new();
+    for peer in peers {
+        stored.world.stall(peer, false);
+        written_at.extend(stored.pass(TICK).iter().map(|_| peer + 1));
+    }
+    assert_eq!(written_at, [5, 15, 35, 75, 155, 200], "in tenths of a second");
+}
+
+#[test]
+fn no_reader_pairs_a_new_generation_with_the_old_true() {
+    let mut stored = Stored::converged();
+    stored.world.put("x", &[cluster("c", 2)]);
+    stored.world.expect("x", "2 Propagating: 0/2");
+    let meta = &stored.world.objects[&name("x")];
+    let view = View::new(meta, &meta.status);
+    assert_eq!(
+        (view.generation, view.reconciled().unwrap().generation, meta.status.field("observedGeneration")),
+        (2, 1, &json!(1))
+    );
+    assert!(matches!(Waiter::new(Goal::default()).judge(Some(&view)), Step::Waiting(_)));
+    assert_eq!(view.current().reconciled().unwrap().status, "Unknown");
+}
+
+#[test]
+fn a_restart_with_nothing_changed_writes_nothing() {
+    let mut stored = Stored::converged();
+    stored.world.crash();
+    let content =
+        Content { generation: 1, resources: vec![compiled(&cluster("c", 1))], ..Content::default() };
+    stored.world.engine.ledger.expect_proxies(2, stored.world.now);
+    stored.world.engine.put_config(
+        stored.world.objects[&name("x")].clone(),
+        content.into(),
+        Past::default(),
+        stored.world.now,
+    );
+    stored.world.settle();
+    stored.world.stall(1, true);
+    for peer in [0, 1] {
+        assert!(stored.pass(5 * SECOND).is_empty());
+        stored.world.connect(peer);
+    }
+    assert!(stored.pass(5 * SECOND).is_empty());
+    stored.world.stall(1, false);
+    assert!(stored.pass(600 * SECOND).is_empty());
+}
+
+#[test]
+fn ten_thousand_identical_nacks_cost_one_write_one_event_and_one_log_line() {
+    let mut stored = Stored::new(&["x"]);
+    stored.world.put("x", &[cluster("c", 1)]);
+    let client = stored.world.script("a", Delta);
+    stored.world.send(client, subscribe(Cluster, &[]));
+    let mut writes = Vec::new();
+    let mut last = stored.world.take(client);
+    for _ in 0..1000 {
+        for _ in 0..10 {
+            last = stored.world.peers[client].inbox.pop_front().unwrap_or(last);
+            stored.world.send(client, nack(&last, &[], "no"));
+        }
+        writes.extend(stored.pass(TICK));
+    }
+    assert_eq!(
+        (writes, stored.events),
+        (vec!["1 Rejected: 0/1 proxies up to date. Rejected by default/a: no".to_owned()], 1)
+    );
+    assert_eq!(
+        stored
+            .world
+            .happenings
+            .iter()
+            .filter(|happening| matches!(happening.notice, Notice::Rejected(_)))
+            .count(),
+        1
+    );
+    assert!(stored.world.peers[client].received.len() < 15);
+}
+
+#[test]
+fn a_throttled_api_server_sees_one_bounded_write_per_object() {
+    let objects: Vec<_> = (0..1000).map(|n| format!("o{n}")).collect();
+    let mut stored = Stored::new(&objects.iter().map(String::as_str).collect::<Vec<_>>());
+    // Only the first object reaches all 2,000 proxies, which keeps the test quick.
+    stored.world.put("o0", &[cluster("c", 1)]);
+    for n in 0..2000 {
+        let peer = stored.world.add(
+            &format!("{}-{n}", "long".repeat(100)),
+            Delta,
+            &[("first", if n == 0 { "yes" } else { "no" })],
+        );
+        stored.world.peers[peer].stalled = true;
+        stored.world.connect(peer);
+    }
+    let (first, rest) = (stored.world.peers.split_off(1), &objects[1..]);
+    for version in 1..=2 {
+        for object in rest {
+            let meta = stored.world.next_meta(object);
+            let content = Content {
+                generation: version,
+                selector: [("first", "yes")].into_iter().collect(),
+                ..Content::default()
+            };
+            stored.world.engine.put_config(meta, content.into(), Past::default(), stored.world.now);
+        }
+    }
+    drop(first);
+    stored.world.pass(31 * SECOND);
+    assert!(stored.next().is_none(), "progress waits for its interval");
+    stored.world.pass(SECOND);
+
+    let write = stored.next().unwrap();
+    stored.world.engine.finish_write(
+        &write,
+        Outcome::Throttled { retry_after: 7 * SECOND },
+        stored.world.now,
+    );
+    assert!(stored.pass(6 * SECOND).is_empty());
+    assert_eq!(stored.world.engine.writes().unwrap().depth(), 1000);
+    let writes = stored.pass(2 * SECOND);
+    assert_eq!((writes.len(), writes.iter().filter(|write| write.starts_with("2 ")).count()), (1000, 999));
+    assert!(
+        stored.status("o0").field("proxies") == "0/2000" && format!("{:?}", stored.status("o0")).len() < 4096
+    );
+    assert!(stored.pass(60 * SECOND).is_empty());
+}
+
+#[test]
+fn a_failed_write_is_computed_afresh_when_it_is_tried_again() {
+    let mut stored = Stored::converged();
+    stored.world.put("x", &[cluster("c", 2)]);
+    stored.world.run();
+    let write = stored.next().unwrap();
+    assert!(stored.next().is_none(), "one at a time");
+    stored.world.engine.finish_write(&write, Outcome::Failed, stored.world.now);
+    assert!(stored.next().is_none(), "it backs off");
+    stored.world.put("x", &[refused_cluster("c")]);
+    let writes = stored.pass(5 * SECOND);
+    assert!(writes.len() == 1 && writes[0].starts_with("3 Rejected: 0/2"), "{writes:?}");
+}
+
+#[test]
+fn a_watch_that_lags_behind_our_own_writes_causes_none() {
+    let mut stored = Stored::converged();
+    let mut events = Vec::new();
+    for id in ["c", "d"] {
+        stored.world.join(id, Delta);
+        assert!(stored.next().is_none());
+        stored.world.pass(SECOND);
+        assert!(
+            stored.world.engine.next_write(stored.world.now, "", || false).is_none(),
+            "a recount has its own limit"
+        );
+        let write = stored.next().unwrap();
+        events.push(stored.accept(&write));
+    }
+    stored.log.clear();
+    for event in events {
+        stored.world.engine.observe(event, stored.world.now);
+        assert!(stored.pass(5 * SECOND).is_empty());
+    }
+}
+
+#[test]
+fn our_conditions_come_back_beside_anothers_and_a_fight_backs_off() {
+    let mut stored = Stored::converged();
+    let theirs = json!({"type": "Enforced", "status": "True", "custom": [1, 2]});
+    let mut restored = 0;
+    for _ in 0..600 {
+        if stored.status("x").conditions().len() > 1 {
+            stored.tamper("x", &json!({"conditions": [theirs]}));
+        }
+        restored += stored.pass(SECOND).len();
+    }
+    assert_eq!(restored, 10, "at once, and then after 1, 2, 4 ... 256 seconds");
+    stored.pass(300 * SECOND);
+    assert_eq!(stored.status("x").conditions()[0], theirs);
+    assert_eq!(verdict(stored.status("x").field("conditions")), "1 UpToDate: 2/2 proxies up to date.");
+}
+
+#[test]
+fn a_schema_that_prunes_a_field_causes_no_loop() {
+    let mut stored = Stored::converged();
+    stored.pruned = Some("progress");
+    for version in 2..4 {
+        stored.world.put("x", &[cluster("c", version)]);
+        assert_eq!(stored.pass(60 * SECOND).len(), 1);
+    }
+}
