@@ -1,7 +1,9 @@
 //! `rollcall check`: validates manifests without a cluster.
 
+mod istio;
 mod render;
 mod review;
+mod xdsconfigs;
 
 use std::{
     collections::HashSet,
@@ -12,8 +14,9 @@ use std::{
 
 use anyhow::{Context as _, bail};
 
-pub use self::review::{Entry, Report, Source, review};
+pub use self::review::{Cluster, Entry, Report, Setting, Source, review};
 use crate::{
+    analysis::DEFAULT_ISTIO_NAMESPACE,
     envoy::Schema,
     manifest::{self, ReadError},
 };
@@ -42,6 +45,12 @@ pub struct Args {
     /// The namespace whose objects reach every proxy
     #[arg(long, default_value = "rollcall-system", value_name = "NS")]
     pub root_namespace: String,
+    /// Istio's root namespace
+    #[arg(long, default_value = DEFAULT_ISTIO_NAMESPACE, value_name = "NS")]
+    pub istio_namespace: String,
+    /// The namespace of objects that name none [default: default]
+    #[arg(short, long, value_name = "NS")]
+    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -81,7 +90,12 @@ pub fn report(args: &Args, mut stdin: impl Read) -> anyhow::Result<Report> {
             }
         }
     }
-    Ok(review(&Schema::load(&args.descriptors)?, &sources, &args.root_namespace))
+    let setting = Setting {
+        namespace: args.namespace.as_deref().unwrap_or("default"),
+        root_namespace: &args.root_namespace,
+        istio_namespace: &args.istio_namespace,
+    };
+    Ok(review(&Schema::load(&args.descriptors)?, &sources, setting, None))
 }
 
 fn source(path: &Path, read: Result<Vec<manifest::Document>, ReadError>) -> Result<Source, ReadError> {

@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod ads;
 #[doc(hidden)]
+pub mod analysis;
+#[doc(hidden)]
 pub mod api;
 #[doc(hidden)]
 pub mod app;

@@ -20,9 +20,15 @@ impl Report {
             0 => String::new(),
             skipped => format!(" Skipped {} of another kind.", counted(skipped, "object")),
         };
+        let checked = match (self.xdsconfigs, self.istio_objects) {
+            (xdsconfigs, 0) => counted(xdsconfigs, "XdsConfig"),
+            (0, istio) => counted(istio, "Istio object"),
+            (xdsconfigs, istio) => {
+                format!("{} and {}", counted(xdsconfigs, "XdsConfig"), counted(istio, "Istio object"))
+            }
+        };
         format!(
-            "Checked {} in {}: {}, {}.{skipped}",
-            counted(self.checked, "XdsConfig"),
+            "Checked {checked} in {}: {}, {}.{skipped}",
             counted(self.files, "file"),
             counted(self.count(Level::Error), "error"),
             counted(self.count(Level::Warning), "warning"),
@@ -30,14 +36,20 @@ impl Report {
     }
 }
 
-fn line(Entry { code, level, namespace, name, message, file, line, .. }: &Entry) -> String {
+fn line(Entry { code, level, kind, namespace, name, message, file, line }: &Entry) -> String {
     let level = match level {
         Level::Error => "error",
         Level::Warning => "warning",
         Level::Info => "info",
     };
-    let object = if name.is_empty() { String::new() } else { format!("{namespace}/{name}: ") };
-    format!("{file}:{line}: {level}[{code}]: {object}{message}")
+    let object = match kind.as_str() {
+        _ if name.is_empty() => String::new(),
+        "XdsConfig" => format!("{namespace}/{name}: "),
+        // Istio's objects of different kinds often share a name.
+        _ => format!("{kind} {namespace}/{name}: "),
+    };
+    let place = if *line == 0 { file.clone() } else { format!("{file}:{line}") };
+    format!("{place}: {level}[{code}]: {object}{message}")
 }
 
 fn counted(count: usize, noun: &str) -> String {

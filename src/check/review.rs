@@ -1,20 +1,34 @@
 //! Judges a set of parsed files together.
 
-use std::collections::{HashMap, HashSet};
-
 use serde::Serialize;
+use serde_json::Value as Json;
 
+use super::{istio, xdsconfigs};
 use crate::{
+    analysis::{Id, Object},
     envoy::Schema,
     finding::{Finding, Level},
     manifest::{Document, ParseError},
-    resource::Key,
-    xdsconfig::{self, Compiled},
 };
 
 pub struct Source {
     pub file: String,
     pub documents: Result<Vec<Document>, ParseError>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    /// For objects that name none.
+    pub namespace: &'a str,
+    pub root_namespace: &'a str,
+    pub istio_namespace: &'a str,
+}
+
+/// What a cluster holds already. An object in the files replaces its namesake.
+#[derive(Default)]
+pub struct Cluster {
+    pub objects: Vec<Object>,
+    pub xdsconfigs: Vec<Json>,
 }
 
 /// A finding and its place. For one about a whole file, `kind`, `namespace` and `name` are empty.
@@ -28,7 +42,16 @@ pub struct Entry {
     /// The field path, if there is one, and the cause.
     pub message: String,
     pub file: String,
+    /// 0 for an object that is only in the cluster.
     pub line: usize,
+}
+
+impl Entry {
+    pub(super) fn new(id: &Id, finding: &Finding, file: &str, line: usize) -> Self {
+        let (Id { kind, namespace, name }, Finding { code, level, path, cause }) = (id.clone(), finding);
+        let message = if path.is_empty() { cause.clone() } else { format!("{path}: {cause}") };
+        Self { code, level: *level, kind, namespace, name, message, file: file.to_owned(), line }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -36,8 +59,9 @@ pub struct Report {
     /// By file, then by line.
     pub entries: Vec<Entry>,
     pub files: usize,
-    pub checked: usize,
-    /// Objects of other kinds.
+    pub xdsconfigs: usize,
+    pub istio_objects: usize,
+    /// Objects that were neither checked nor of use in checking others.
     pub skipped: usize,
 }
 
@@ -51,88 +75,46 @@ impl Report {
     }
 }
 
-struct Object<'a> {
-    file: &'a str,
-    document: &'a Document,
-    namespace: &'a str,
-    compiled: Compiled,
+/// An object and where it was read.
+#[derive(Clone, Copy)]
+pub(super) struct Placed<'a> {
+    pub(super) file: &'a str,
+    pub(super) document: &'a Document,
 }
 
-pub fn review(schema: &Schema, sources: &[Source], root_namespace: &str) -> Report {
-    let mut report = Report { files: sources.len(), ..Report::default() };
-    let mut objects = Vec::new();
-    for Source { file, documents } in sources {
-        match documents {
-            Err(error) => {
-                report.entries.push(about_file(file, error.code, Level::Error, error.line, &error.cause));
-            }
-            Ok(documents) if documents.is_empty() => {
-                report.entries.push(about_file(
-                    file,
-                    "EmptyFile",
-                    Level::Warning,
-                    1,
-                    "the file holds no object",
-                ));
-            }
-            Ok(_) => {}
-        }
-        for document in documents.iter().flatten() {
-            if document.is_xdsconfig() {
-                let namespace = document.namespace.as_deref().unwrap_or("default");
-                let compiled = xdsconfig::compile(schema, &document.value["spec"]);
-                objects.push(Object { file, document, namespace, compiled });
-            } else {
-                report.skipped += 1;
-            }
-        }
+impl Placed<'_> {
+    pub(super) fn id(&self, default_namespace: &str) -> Id {
+        let Document { kind, namespace, name, .. } = self.document;
+        Id::new(kind, namespace.as_deref().unwrap_or(default_namespace), name)
     }
-    report.checked = objects.len();
 
-    let mut suppliers: HashMap<&Key, HashSet<&str>> = HashMap::new();
-    for object in &objects {
-        for resource in &object.compiled.resources {
-            suppliers.entry(&resource.key).or_default().insert(object.namespace);
-        }
+    pub(super) fn entry(&self, id: &Id, finding: &Finding) -> Entry {
+        Entry::new(id, finding, self.file, self.document.line_of(&finding.path))
     }
-    let mut first_definitions = HashMap::new();
-    for object in &objects {
-        let mut findings = object.compiled.findings.clone();
-        let first = *first_definitions.entry((object.namespace, &object.document.name)).or_insert(object);
-        if !std::ptr::eq(first, object) {
-            let cause = format!("this object is already defined at {}:{}", first.file, first.document.line);
-            findings.push(Finding::error("DuplicateObject", "metadata.name", cause));
-        }
-        // An invalid object may lack a resource only because of its errors.
-        if object.compiled.is_valid() {
-            findings.extend(xdsconfig::missing_references(&object.compiled.resources, |key| {
-                suppliers
-                    .get(key)
-                    .is_some_and(|all| all.contains(object.namespace) || all.contains(root_namespace))
-            }));
-        }
-        report.entries.extend(findings.iter().map(|finding| object.entry(finding)));
-    }
+}
+
+pub fn review(schema: &Schema, sources: &[Source], setting: Setting, cluster: Option<Cluster>) -> Report {
+    let mut report = Report { files: sources.len(), ..Report::default() };
+    report.entries.extend(sources.iter().filter_map(about_file));
+    let (configs, others): (Vec<_>, Vec<_>) = (sources.iter())
+        .flat_map(|Source { file, documents }| {
+            documents.iter().flatten().map(|document| Placed { file, document })
+        })
+        .partition(|placed| placed.document.is_xdsconfig());
+    let (live_objects, live_configs) = cluster.map(|cluster| (cluster.objects, cluster.xdsconfigs)).unzip();
+    xdsconfigs::review(schema, &configs, &live_configs.unwrap_or_default(), setting, &mut report);
+    istio::review(&others, live_objects, setting, &mut report);
     report.entries.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     report
 }
 
-impl Object<'_> {
-    fn entry(&self, Finding { code, level, path, cause }: &Finding) -> Entry {
-        Entry {
-            code,
-            level: *level,
-            kind: self.document.kind.clone(),
-            namespace: self.namespace.to_owned(),
-            name: self.document.name.clone(),
-            message: if path.is_empty() { cause.clone() } else { format!("{path}: {cause}") },
-            file: self.file.to_owned(),
-            line: self.document.line_of(path),
+fn about_file(Source { file, documents }: &Source) -> Option<Entry> {
+    let (finding, line) = match documents {
+        Err(error) => (Finding::error(error.code, "", &error.cause), error.line),
+        Ok(documents) if documents.is_empty() => {
+            (Finding::warning("EmptyFile", "", "the file holds no object"), 1)
         }
-    }
-}
-
-fn about_file(file: &str, code: &'static str, level: Level, line: usize, cause: &str) -> Entry {
-    let (kind, namespace, name) = Default::default();
-    Entry { code, level, kind, namespace, name, message: cause.to_owned(), file: file.to_owned(), line }
+        Ok(_) => return None,
+    };
+    Some(Entry::new(&Id::new("", "", ""), &finding, file, line))
 }

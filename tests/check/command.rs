@@ -69,7 +69,7 @@ fn an_error_is_printed_with_its_place_and_exits_3() {
 #[test]
 fn a_file_that_does_not_parse_is_an_error_and_the_rest_are_still_checked() {
     let report = run(&["-", fixture("http.yaml").to_str().unwrap()], "a: [").unwrap();
-    assert_eq!((report.exit_status(), codes(&report), report.checked), (3, vec!["Syntax"], 1));
+    assert_eq!((report.exit_status(), codes(&report), report.xdsconfigs), (3, vec!["Syntax"], 1));
 }
 
 #[test]

@@ -1,0 +1,85 @@
+//! Reads from a cluster, once, everything that analysis looks at.
+
+use std::fmt::Debug;
+
+use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+
+use super::{
+    Object,
+    slim::{Kind, PAGE_SIZE, Slim},
+};
+
+/// The group, kind and plural of the Istio objects that can give another object a finding, or take one away.
+const ISTIO_KINDS: [(&str, &str, &str); 8] = [
+    ("networking.istio.io", "VirtualService", "virtualservices"),
+    ("networking.istio.io", "DestinationRule", "destinationrules"),
+    ("networking.istio.io", "Gateway", "gateways"),
+    ("networking.istio.io", "ServiceEntry", "serviceentries"),
+    ("networking.istio.io", "WorkloadEntry", "workloadentries"),
+    ("networking.istio.io", "Sidecar", "sidecars"),
+    ("telemetry.istio.io", "Telemetry", "telemetries"),
+    ("security.istio.io", "AuthorizationPolicy", "authorizationpolicies"),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {plural} in all namespaces")]
+pub struct ListError {
+    plural: String,
+    source: Box<kube::Error>,
+}
+
+pub async fn objects(client: &Client) -> Result<Vec<Object>, ListError> {
+    let mut objects = built_in::<Namespace>(client).await?;
+    objects.extend(built_in::<Service>(client).await?);
+    objects.extend(built_in::<Pod>(client).await?);
+    for (group, kind, plural) in ISTIO_KINDS {
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
+        objects.extend(custom(client, &resource, |json| Object::istio(&json, "default")).await?);
+    }
+    Ok(objects)
+}
+
+async fn built_in<K: Kind>(client: &Client) -> Result<Vec<Object>, ListError> {
+    pages(&Api::<Slim<K>>::all(client.clone()), &K::plural(&()), Slim::into_object).await
+}
+
+/// What `reduce` makes of each object of a custom kind. There are none if its CRD is not installed.
+pub async fn custom<T>(
+    client: &Client,
+    resource: &ApiResource,
+    reduce: impl Fn(Json) -> T,
+) -> Result<Vec<T>, ListError> {
+    let whole = |object: DynamicObject| {
+        reduce(json!({"kind": resource.kind, "metadata": object.metadata, "spec": object.data["spec"]}))
+    };
+    match pages(&Api::all_with(client.clone(), resource), &resource.plural, whole).await {
+        Err(error) if matches!(&*error.source, kube::Error::Api(status) if status.code == 404) => {
+            Ok(Vec::new())
+        }
+        listed => listed,
+    }
+}
+
+async fn pages<K, T>(api: &Api<K>, plural: &str, reduce: impl Fn(K) -> T) -> Result<Vec<T>, ListError>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
+    let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = api
+            .list(&params)
+            .await
+            .map_err(|error| ListError { plural: plural.to_owned(), source: Box::new(error) })?;
+        all.extend(page.items.into_iter().map(&reduce));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(all);
+        }
+    }
+}
