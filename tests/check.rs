@@ -8,6 +8,8 @@ mod encoding;
 mod faults;
 #[path = "check/files.rs"]
 mod files;
+#[path = "check/istio.rs"]
+mod istio;
 #[path = "check/references.rs"]
 mod references;
 

@@ -19,7 +19,7 @@ struct Command {
     args: check::Args,
 }
 
-fn run(args: &[&str], stdin: &str) -> anyhow::Result<Report> {
+pub(crate) fn run(args: &[&str], stdin: &str) -> anyhow::Result<Report> {
     check::report(&Command::parse_from([&["check"], args].concat()).args, stdin.as_bytes())
 }
 
@@ -30,7 +30,7 @@ fn object(namespace: &str, name: &str, resource: &Json) -> String {
     )
 }
 
-fn codes(report: &Report) -> Vec<&str> {
+pub(crate) fn codes(report: &Report) -> Vec<&str> {
     report.entries.iter().map(|entry| entry.code).collect()
 }
 
