@@ -161,7 +161,7 @@ fn istio_spec(id: &Id, json: &Json) -> Result<Spec, Unreadable> {
 }
 
 fn parse<T: DeserializeOwned>(json: &Json, root: &str) -> Result<T, Unreadable> {
-    serde_path_to_error::deserialize(without_nulls(json)).map_err(|error| {
+    serde_path_to_error::deserialize(as_stored(json)).map_err(|error| {
         let path = format!("{root}.{}", error.path()).trim_matches('.').to_owned();
         let cause = error.inner().to_string();
         let (found, wanted) = cause.rsplit_once(", expected ").unwrap_or((&cause, "another value"));
@@ -179,14 +179,19 @@ fn parse<T: DeserializeOwned>(json: &Json, root: &str) -> Result<T, Unreadable> 
     })
 }
 
-/// The API server drops a field that is null. A null with no field to drop is an empty mapping.
-fn without_nulls(json: &Json) -> Json {
+/// The API server drops a field that is null, and takes `80.0` for 80. A null with no field to drop
+/// is an empty mapping.
+fn as_stored(json: &Json) -> Json {
     match json {
         Json::Null => Json::Object(serde_json::Map::new()),
-        Json::Array(items) => items.iter().map(without_nulls).collect(),
+        Json::Array(items) => items.iter().map(as_stored).collect(),
         Json::Object(fields) => (fields.iter().filter(|(_, value)| !value.is_null()))
-            .map(|(key, value)| (key.clone(), without_nulls(value)))
+            .map(|(key, value)| (key.clone(), as_stored(value)))
             .collect(),
+        Json::Number(number) => match number.to_string().strip_suffix(".0").map(str::parse::<i64>) {
+            Some(Ok(whole)) => whole.into(),
+            _ => json.clone(),
+        },
         scalar => scalar.clone(),
     }
 }

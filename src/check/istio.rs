@@ -7,10 +7,28 @@ use serde_json::{Value as Json, json};
 use super::review::{Entry, Placed, Report, Setting};
 use crate::{
     analysis::{Analysis, Id, Object, Unreadable},
+    envoy::{nearest, quote},
     finding::Finding,
 };
 
 const CLUSTER: &str = "<cluster>";
+const ISTIO_KINDS: [&str; 15] = [
+    "AuthorizationPolicy",
+    "DestinationRule",
+    "EnvoyFilter",
+    "Gateway",
+    "PeerAuthentication",
+    "ProxyConfig",
+    "RequestAuthentication",
+    "ServiceEntry",
+    "Sidecar",
+    "Telemetry",
+    "TrafficExtension",
+    "VirtualService",
+    "WasmPlugin",
+    "WorkloadEntry",
+    "WorkloadGroup",
+];
 
 pub(super) fn review(documents: &[Placed], live: Option<Vec<Object>>, setting: Setting, report: &mut Report) {
     let mut analysis = Analysis::new(setting.istio_namespace);
@@ -63,6 +81,12 @@ pub(super) fn review(documents: &[Placed], live: Option<Vec<Object>>, setting: S
 
 fn read(placed: &Placed, namespace: &str, report: &mut Report) -> Option<Object> {
     let finding = match Object::read(&placed.document.value, namespace) {
+        Ok(Some(object)) if object.is_istio() && !ISTIO_KINDS.contains(&object.id.kind.as_str()) => {
+            report.skipped += 1;
+            let hint = nearest(&object.id.kind, ISTIO_KINDS).map(|kind| format!("; did you mean {kind}?"));
+            let cause = format!("{} is not a known Istio kind, and is skipped", quote(&object.id.kind));
+            Finding::warning("UnknownKind", "kind", cause + &hint.unwrap_or_default())
+        }
         Ok(Some(object)) if object.id.name.is_empty() => {
             Finding::error("InvalidObject", "metadata.name", "must be a name")
         }

@@ -147,3 +147,16 @@ fn a_clusters_xdsconfig_meets_a_reference_unless_the_files_replace_it() {
         assert_eq!(codes(&laid_over(Cluster { xdsconfigs, ..Cluster::default() }, &[&user])), expected);
     }
 }
+
+#[test]
+fn a_misspelt_istio_kind_does_not_pass_as_checked() {
+    let report = offline(&[], &[&ROUTE.replace("VirtualService", "Virtualservice")]);
+    assert_eq!((codes(&report), report.istio_objects), (vec!["UnknownKind"], 0));
+    assert!(report.entries[0].message.ends_with("did you mean VirtualService?"), "{report:?}");
+}
+
+#[test]
+fn a_whole_number_may_have_a_point() {
+    let route = ROUTE.replace("subset: blue", "port: {number: 80.0}");
+    assert_eq!(offline(&[], &[&route, SERVICE]).entries, []);
+}
