@@ -1,6 +1,7 @@
-//! `rollcall check`: validates manifests without a cluster.
+//! `rollcall check`: validates manifests, alone or laid over a cluster.
 
 mod istio;
+mod live;
 mod render;
 mod review;
 mod xdsconfigs;
@@ -17,6 +18,7 @@ use anyhow::{Context as _, bail};
 pub use self::review::{Cluster, Entry, Report, Setting, Source, review};
 use crate::{
     analysis::DEFAULT_ISTIO_NAMESPACE,
+    cluster::Access,
     envoy::Schema,
     manifest::{self, ReadError},
 };
@@ -26,10 +28,11 @@ Examples:
   rollcall check config/                   every .yaml, .yml and .json file below config/
   rollcall check web.yaml -o json          findings as a JSON list
   helm template ./shop | rollcall check -  standard input; other kinds are skipped
+  rollcall check --cluster route.yaml      with what the cluster already holds
 
-Exit status: 0 if there is no error, 3 if there is one, 1 if a path cannot be read.";
+Exit status: 0 if there is no error, 3 if there is one, 1 if a path or the cluster cannot be read.";
 
-/// Validate manifests against Envoy's API, without a cluster
+/// Validate manifests of Envoy and Istio config
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -48,9 +51,14 @@ pub struct Args {
     /// Istio's root namespace
     #[arg(long, default_value = DEFAULT_ISTIO_NAMESPACE, value_name = "NS")]
     pub istio_namespace: String,
-    /// The namespace of objects that name none [default: default]
+    /// The namespace of objects that name none [default: default, or with --cluster the context's]
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
+    /// Lay the files over what the cluster holds, and also report what they would break there
+    #[arg(long)]
+    pub cluster: bool,
+    #[command(flatten)]
+    pub access: Access,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -90,12 +98,14 @@ pub fn report(args: &Args, mut stdin: impl Read) -> anyhow::Result<Report> {
             }
         }
     }
+    let (cluster, context_namespace) =
+        args.cluster.then(|| live::read(&args.access, &sources)).transpose()?.unzip();
     let setting = Setting {
-        namespace: args.namespace.as_deref().unwrap_or("default"),
+        namespace: args.namespace.as_deref().or(context_namespace.as_deref()).unwrap_or("default"),
         root_namespace: &args.root_namespace,
         istio_namespace: &args.istio_namespace,
     };
-    Ok(review(&Schema::load(&args.descriptors)?, &sources, setting, None))
+    Ok(review(&Schema::load(&args.descriptors)?, &sources, setting, cluster))
 }
 
 fn source(path: &Path, read: Result<Vec<manifest::Document>, ReadError>) -> Result<Source, ReadError> {

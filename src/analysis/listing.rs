@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use anyhow::Context as _;
+use http::StatusCode;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use kube::{
     Api, Client, Resource,
@@ -14,6 +16,7 @@ use super::{
     Object,
     slim::{Kind, PAGE_SIZE, Slim},
 };
+use crate::cluster::{in_time, status_code};
 
 /// The group, kind and plural of the Istio objects that can give another object a finding, or take one away.
 const ISTIO_KINDS: [(&str, &str, &str); 8] = [
@@ -27,14 +30,7 @@ const ISTIO_KINDS: [(&str, &str, &str); 8] = [
     ("security.istio.io", "AuthorizationPolicy", "authorizationpolicies"),
 ];
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot list {plural} in all namespaces")]
-pub struct ListError {
-    plural: String,
-    source: Box<kube::Error>,
-}
-
-pub async fn objects(client: &Client) -> Result<Vec<Object>, ListError> {
+pub async fn objects(client: &Client) -> anyhow::Result<Vec<Object>> {
     let mut objects = built_in::<Namespace>(client).await?;
     objects.extend(built_in::<Service>(client).await?);
     objects.extend(built_in::<Pod>(client).await?);
@@ -45,7 +41,7 @@ pub async fn objects(client: &Client) -> Result<Vec<Object>, ListError> {
     Ok(objects)
 }
 
-async fn built_in<K: Kind>(client: &Client) -> Result<Vec<Object>, ListError> {
+async fn built_in<K: Kind>(client: &Client) -> anyhow::Result<Vec<Object>> {
     pages(&Api::<Slim<K>>::all(client.clone()), &K::plural(&()), Slim::into_object).await
 }
 
@@ -54,28 +50,25 @@ pub async fn custom<T>(
     client: &Client,
     resource: &ApiResource,
     reduce: impl Fn(Json) -> T,
-) -> Result<Vec<T>, ListError> {
+) -> anyhow::Result<Vec<T>> {
     let whole = |object: DynamicObject| {
         reduce(json!({"kind": resource.kind, "metadata": object.metadata, "spec": object.data["spec"]}))
     };
     match pages(&Api::all_with(client.clone(), resource), &resource.plural, whole).await {
-        Err(error) if matches!(&*error.source, kube::Error::Api(status) if status.code == 404) => {
-            Ok(Vec::new())
-        }
+        Err(error) if status_code(&error) == Some(StatusCode::NOT_FOUND) => Ok(Vec::new()),
         listed => listed,
     }
 }
 
-async fn pages<K, T>(api: &Api<K>, plural: &str, reduce: impl Fn(K) -> T) -> Result<Vec<T>, ListError>
+async fn pages<K, T>(api: &Api<K>, plural: &str, reduce: impl Fn(K) -> T) -> anyhow::Result<Vec<T>>
 where
     K: Resource + Clone + Debug + DeserializeOwned,
 {
     let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
     loop {
-        let page = api
-            .list(&params)
+        let page = in_time(api.list(&params))
             .await
-            .map_err(|error| ListError { plural: plural.to_owned(), source: Box::new(error) })?;
+            .with_context(|| format!("cannot list {plural} in all namespaces"))?;
         all.extend(page.items.into_iter().map(&reduce));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

@@ -4,10 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt as _, future, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
-use kube::{
-    Api, Client,
-    runtime::{WatchStreamExt as _, watcher},
-};
+use kube::{Api, Client, runtime::watcher};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -18,6 +15,7 @@ use super::{
     Id, Object, Publisher,
     slim::{Kind, PAGE_SIZE, Slim},
 };
+use crate::{cluster, logging::describe};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -101,7 +99,7 @@ fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Event>) {
     use watcher::Event::{Apply, Delete, Init, InitApply, InitDone};
 
     let config = watcher::Config::default().page_size(PAGE_SIZE);
-    let events = watcher(Api::<Slim<K>>::all(client.clone()), config).default_backoff().map(|event| {
+    let events = cluster::watch(Api::<Slim<K>>::all(client.clone()), config).map(|event| {
         Ok(match event? {
             Init => Init,
             InitApply(slim) => InitApply(slim.into_object()),
@@ -135,6 +133,7 @@ impl Feed {
             Err(error) if self.has_warned => tracing::debug!(kind = self.kind, %error, "still cannot watch"),
             Err(error) => {
                 self.has_warned = true;
+                let error = describe(&error.into());
                 tracing::warn!(kind = self.kind, %error, "cannot watch; PassedValidation may be absent or stale meanwhile");
             }
         }
