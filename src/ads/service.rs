@@ -18,7 +18,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
@@ -35,6 +35,7 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many lines misbehaving clients may cause, all together.
 const COMPLAINTS: Quota =
     Quota::per_minute(NonZeroU32::new(6).unwrap()).allow_burst(NonZeroU32::new(20).unwrap());
+const LOBBY: usize = 50_000;
 const MAX_UNKNOWN_TYPES: usize = 8;
 
 #[derive(Clone)]
@@ -42,6 +43,8 @@ pub struct Ads {
     hub: Arc<Hub>,
     stop: CancellationToken,
     complaints: Arc<DefaultDirectRateLimiter>,
+    /// Streams that the engine does not count yet: they have not spoken, or the store is still loading.
+    lobby: Arc<Semaphore>,
 }
 
 impl NamedService for Ads {
@@ -92,7 +95,12 @@ impl Drop for Registration<'_> {
 
 impl Ads {
     pub fn new(hub: Arc<Hub>, stop: CancellationToken) -> Self {
-        Self { hub, stop, complaints: Arc::new(RateLimiter::direct(COMPLAINTS)) }
+        Self {
+            hub,
+            stop,
+            complaints: Arc::new(RateLimiter::direct(COMPLAINTS)),
+            lobby: Arc::new(Semaphore::new(LOBBY)),
+        }
     }
 
     fn accept<R>(&self, body: Body, protocol: Protocol) -> http::Response<Body>
@@ -139,6 +147,10 @@ impl Ads {
     where
         R: TryInto<Message, Error = Refusal>,
     {
+        let place = self
+            .lobby
+            .try_acquire()
+            .map_err(|_| Status::unavailable("too many streams are starting at once"))?;
         let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, self.next(&mut requests, "")).await;
         let Some(mut message) = first.map_err(|_| Status::deadline_exceeded("no request came"))?? else {
             return Ok(());
@@ -151,6 +163,7 @@ impl Ads {
             engine.ads.open(&mut engine.ledger, node, protocol, fastrand::u64(..), now)
         });
         let id = opened.map_err(|refusal| self.refuse(&proxy, refusal))?;
+        drop(place);
         let (_registration, wake) = (Registration(&self.hub, id), self.hub.register(id));
         tracing::debug!(proxy = &*proxy, ?protocol, "stream opened");
 

@@ -1,12 +1,14 @@
 //! Gives an unquoted YAML scalar the type that kubectl gives it, which follows YAML 1.1.
+//!
+//! A bare `y` or `n` stays text. Most YAML writers leave those unquoted, and a boolean field takes them anyway.
 
 use serde_json::{Number, Value as Json};
 
 pub(super) fn resolve(text: &str) -> Json {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Json::Null,
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => true.into(),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => false.into(),
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
         _ => number(text).map_or_else(|| text.into(), Json::Number),
     }
 }
@@ -48,16 +50,28 @@ mod tests {
     #[test]
     fn plain_scalars_get_the_types_that_kubectl_gives_them() {
         let texts =
-            ["off", "Y", "~", "0644", "0x1F", "-7", "089", "1e3", ".5", "1_000", "18446744073709551615"];
+            ["off", "Yes", "~", "0644", "0x1F", "-7", "089", "1e3", ".5", "1_000", "18446744073709551615"];
         let values = json!([false, true, null, 420, 31, -7, 89.0, 1000.0, 0.5, 1000.0, u64::MAX]);
         assert_eq!(Json::from_iter(texts.map(resolve)), values);
     }
 
     #[test]
     fn what_only_resembles_a_number_stays_text() {
-        for text in
-            ["1.2.3", "10.0.0.1", "5s", "12:30", "2030-01-31", "-", ".", "-inf", "+nan", "0x", "oN", "1é"]
-        {
+        for text in [
+            "1.2.3",
+            "10.0.0.1",
+            "5s",
+            "12:30",
+            "2030-01-31",
+            "-",
+            ".",
+            "-inf",
+            "+nan",
+            "0x",
+            "oN",
+            "y",
+            "1é",
+        ] {
             assert_eq!(resolve(text), text);
         }
     }

@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use kube::core::Selector;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
 use rollcall::{
+    ads::{Content, Generation, LastGood, Past, Protocol},
+    engine::Keepsake,
     ledger::Standing,
     resource::{Key, Resource},
     sim::Fault,
+    xdsconfig::Validated,
 };
 use serde_json::Value;
 
@@ -42,6 +46,8 @@ enum Event {
     Toggle(usize),
     /// The proxy's process is replaced by an empty one.
     Restart(usize),
+    /// The server is replaced by one that has only what was stored.
+    Crash,
     Read(usize),
     Write(usize),
     Steps(u8),
@@ -69,6 +75,7 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (0..3_usize).prop_map(Event::Delete),
         4 => (0..3_usize).prop_map(Event::Toggle),
         1 => (0..3_usize).prop_map(Event::Restart),
+        1 => Just(Event::Crash),
         8 => (0..3_usize).prop_map(Event::Read),
         8 => (0..3_usize).prop_map(Event::Write),
         6 => (1..20_u8).prop_map(Event::Steps),
@@ -119,6 +126,7 @@ struct Model {
     away: [Duration; 3],
     /// Whether it has been away for longer than the grace, so that nothing says whose leftovers it has.
     forgotten: [bool; 3],
+    stored: BTreeMap<String, Keepsake>,
 }
 
 impl Model {
@@ -130,6 +138,7 @@ impl Model {
             newcomer: Default::default(),
             away: Default::default(),
             forgotten: [false; 3],
+            stored: BTreeMap::new(),
         };
         for peer in 0..3 {
             model.world.add(&format!("p{peer}"), BOTH[usize::from(delta[peer])], &[("zone", ZONES[peer])]);
@@ -157,17 +166,67 @@ impl Model {
     }
 
     fn connect(&mut self, peer: usize) {
-        // The server forgets a proxy after the grace, and with it what the proxy may have applied
-        // without ACKing. Delta gives no way to ask.
-        if self.away[peer] >= GRACE && self.world.peers[peer].proxy.protocol() == BOTH[1] {
-            self.replace_process(peer);
+        if self.away[peer] >= GRACE {
+            self.forgotten[peer] = true;
+            // With a proxy the server forgets what that may have applied without ACKing. Delta gives no way to ask.
+            let proxy = &mut self.world.peers[peer].proxy;
+            let asks = proxy.connect();
+            let is_declared =
+                |key: &Key| asks.iter().any(|ask| ask.ty == key.ty && ask.declared.contains_key(&*key.name));
+            if proxy.protocol() == Protocol::Delta
+                && proxy.all_running().any(|(key, _)| key.ty.is_root() && !is_declared(&key))
+            {
+                self.replace_process(peer);
+            }
         }
-        self.forgotten[peer] |= self.away[peer] >= GRACE;
         self.away[peer] = Duration::ZERO;
         self.world.connect(peer);
         for object in 0..3 {
             self.newcomer[object][peer] = self.converged[object];
         }
+    }
+
+    fn crash(&mut self) {
+        self.stored.extend(self.world.engine.take_keepsakes());
+        let census = self.world.engine.ledger.census().unwrap_or(3);
+        self.world.crash();
+        self.away = [GRACE; 3];
+        let (engine, now) = (&mut self.world.engine, self.world.now);
+        engine.ledger.expect_proxies(census, now);
+        for (label, wanted) in OBJECTS.into_iter().zip(&self.wanted) {
+            let Some(meta) = self.world.objects.get(&name(label)) else { continue };
+            let good = self.stored.get(&meta.uid).and_then(|keepsake| keepsake.good.as_ref()).map(
+                |LastGood { revision, converged }| {
+                    let resources = revision.items.iter().map(|item| item.resource.clone()).collect();
+                    (
+                        Content {
+                            generation: revision.generation,
+                            selector: revision.selector.clone(),
+                            resources,
+                            warnings: Vec::new(),
+                        },
+                        *converged,
+                    )
+                },
+            );
+            let generation =
+                wanted.as_ref().map_or(Generation::Invalid { selector: Selector::default() }, |wanted| {
+                    let selector = wanted.zone.map(|zone| ("zone", zone)).into_iter().collect();
+                    Generation::Valid(Content {
+                        generation: meta.generation,
+                        selector,
+                        resources: wanted.resources.values().cloned().collect(),
+                        warnings: Vec::new(),
+                    })
+                });
+            engine.put_config(
+                meta.clone(),
+                Validated { generation, errors: Vec::new() },
+                Past { good, unknown: false },
+                now,
+            );
+        }
+        self.world.settle();
     }
 
     fn start_generation(&mut self, object: usize, wanted: Option<Wanted>) {
@@ -202,6 +261,7 @@ impl Model {
                 self.replace_process(peer);
                 self.connect(peer);
             }
+            Event::Crash => self.crash(),
             Event::Read(peer) => _ = self.world.deliver_response(peer),
             Event::Write(peer) => _ = self.world.deliver_request(peer),
             Event::Steps(steps) => (0..steps).for_each(|_| {
@@ -305,7 +365,7 @@ proptest! {
 
     #[test]
     fn true_is_never_early_and_every_rollout_ends(delta: [bool; 3], events in prop::collection::vec(event(), 1..80)) {
-        println!("BEGIN");
+        println!("BEGIN {delta:?}");
         let mut model = Model::new(delta);
         for event in &events {
             println!("{event:?}");

@@ -63,9 +63,9 @@ fn an_edit_made_while_the_proxy_or_the_server_was_away_drops_no_request() {
         world.put("x", &chain("l", 80, "r", "c1"));
         let envoy = world.join("a", protocol);
         if crash {
-            world.crash()
+            world.crash();
         } else {
-            world.disconnect(envoy)
+            world.disconnect(envoy);
         }
         let (meta, past) =
             (world.next_meta("x"), Past { good: Some((content(1, "c1"), true)), unknown: false });

@@ -135,7 +135,9 @@ fn a_quick_rollout_costs_one_write_and_idling_none() {
 fn progress_is_written_after_one_interval_and_then_ever_less_often() {
     let mut stored = Stored::new(&["x"]);
     let peers: Vec<_> = (0..200).map(|n| stored.world.join(&format!("p{n}"), Delta)).collect();
-    peers.iter().for_each(|peer| stored.world.peers[*peer].stalled = true);
+    for peer in &mut stored.world.peers {
+        peer.stalled = true;
+    }
     stored.world.put("x", &[cluster("c", 1)]);
     let mut written_at = Vec::new();
     for peer in peers {

@@ -98,6 +98,20 @@ fn an_unknown_type_is_logged_once_and_the_stream_goes_on() {
 }
 
 #[test]
+fn sigterm_ends_each_stream_with_a_status_and_exits_cleanly() {
+    let mut served = Served::start(&[], "");
+    let (asks, outbox) = tokio::sync::mpsc::channel(1);
+    asks.try_send(sim::Ask { node: request().node, ..sim::Ask::new(ResourceType::Cluster) }).unwrap();
+    let mut updates = RUNTIME
+        .block_on(sim::client::open(([127, 0, 0, 1], served.server.xds).into(), Delta, outbox))
+        .unwrap();
+    RUNTIME.block_on(updates.next()).unwrap().unwrap();
+    served.server.stop();
+    let status: Status = RUNTIME.block_on(updates.next()).unwrap().unwrap_err().downcast().unwrap();
+    assert_eq!((status.code(), status.message()), (Code::Unavailable, "the server is stopping"));
+}
+
+#[test]
 fn streams_beyond_the_limit_are_refused() {
     let served = Served::start(&[("x.yaml", yaml("x", &["a"]))], "--max-streams 1");
     let _first = served.proxy("first", Delta);
