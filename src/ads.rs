@@ -93,8 +93,16 @@ impl Server {
             refused: false,
             accepted: false,
             past_unknown: past.unknown,
+            heir: None,
         };
         self.catalog.insert(id, object);
+    }
+
+    /// Notes that `heir` has the name that `id` had.
+    pub fn succeed(&mut self, id: ObjectId, heir: ObjectId) {
+        if let Some(object) = self.catalog.marks(id) {
+            object.heir = Some(heir);
+        }
     }
 
     /// Sets the object's present generation; `None` deletes it. Returns the objects whose references

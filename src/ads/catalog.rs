@@ -53,6 +53,8 @@ pub(super) struct Object {
     pub(super) accepted: bool,
     /// It was there before the start, and nothing records what proxies were given then.
     pub(super) past_unknown: bool,
+    /// The object that has taken its name. To a user, what is left of this one is left of that one.
+    pub(super) heir: Option<ObjectId>,
 }
 
 impl Object {
@@ -126,6 +128,10 @@ impl Catalog {
 
     pub(super) fn get(&self, id: ObjectId) -> Option<&Object> {
         self.objects.get(&id)
+    }
+
+    pub(super) fn heir_of(&self, id: ObjectId) -> Option<ObjectId> {
+        self.get(id)?.heir
     }
 
     /// For changes that leave the object's revisions as they are.

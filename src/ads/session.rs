@@ -73,6 +73,8 @@ pub(super) struct Session {
     behind: BTreeMap<ObjectId, Behind>,
     /// Suspects that need one another, and so are tried and blamed together.
     entangled: HashSet<ObjectId>,
+    /// How often each object has been tried as a suspect without getting through.
+    turns: HashMap<ObjectId, u32>,
 
     /// ACKed resources that are not in effect until something else from us has arrived.
     warming: HashSet<Key>,
@@ -112,6 +114,7 @@ impl Session {
             holds: BTreeMap::new(),
             behind: BTreeMap::new(),
             entangled: HashSet::new(),
+            turns: HashMap::new(),
             warming: HashSet::new(),
             replaced: HashMap::new(),
             incomplete: HashSet::new(),

@@ -110,6 +110,17 @@ impl Board {
         self.by_name.get(name)?.iter().copied().max_by_key(|id| !self.records[id].deleted)
     }
 
+    /// Each earlier object of the same name as `id`, with the one that has the name now.
+    pub(super) fn successions(&self, id: ObjectId) -> Vec<(ObjectId, ObjectId)> {
+        let Some(name) = self.get(id).map(|record| &record.meta.name) else { return Vec::new() };
+        let heir = self.find(name).unwrap_or(id);
+        self.by_name[name]
+            .iter()
+            .filter(|earlier| **earlier != heir)
+            .map(|earlier| (*earlier, heir))
+            .collect()
+    }
+
     pub(super) fn get(&self, id: ObjectId) -> Option<&Record> {
         self.records.get(&id)
     }

@@ -60,6 +60,9 @@ impl Engine {
     }
 
     fn change_config(&mut self, id: ObjectId, number: i64, generation: Option<Generation>) {
+        for (deleted, heir) in self.board.successions(id) {
+            self.ads.succeed(deleted, heir);
+        }
         for affected in self.ads.put(&mut self.ledger, id, number, generation).into_iter().chain([id]) {
             if let Some(record) = self.board.get_mut(affected) {
                 record.references_stale = true;

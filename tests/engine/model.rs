@@ -330,7 +330,7 @@ impl Model {
             }
         }
         self.world.pass(40 * SECOND);
-        (self.forgotten, self.newcomer) = Default::default();
+        self.newcomer = Default::default();
         self.check();
         let verdicts = OBJECTS.map(|object| self.world.verdict(object));
         for verdict in &verdicts {
@@ -348,6 +348,8 @@ impl Model {
         });
         if all_sound {
             self.world.pass(300 * SECOND);
+            self.forgotten = [false; 3];
+            self.check();
             let verdicts = OBJECTS.map(|object| self.world.verdict(object));
             assert!(
                 verdicts.iter().all(|verdict| ["UpToDate", "NoProxies", "gone"]
@@ -361,11 +363,11 @@ impl Model {
 
 proptest! {
     // PROPTEST_CASES raises the number for a longer run.
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 20_000, max_shrink_time: 15_000, ..Config::default() })]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 20_000, max_shrink_time: 8_000, ..Config::default() })]
 
     #[test]
     fn true_is_never_early_and_every_rollout_ends(delta: [bool; 3], events in prop::collection::vec(event(), 1..80)) {
-        println!("BEGIN {delta:?}");
+        println!("BEGIN with delta {delta:?}");
         let mut model = Model::new(delta);
         for event in &events {
             println!("{event:?}");

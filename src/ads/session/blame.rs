@@ -25,6 +25,9 @@ const BOILERPLATE: [&str; 12] = [
     "routes", "type",
 ];
 
+/// How often an object may be tried as a suspect before further tries back off.
+const FREE_TURNS: u32 = 2;
+
 /// How an error text mentions a resource, from the weakest evidence to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Mention {
@@ -89,11 +92,13 @@ impl Session {
             }
             let generation =
                 catalog.get(id).and_then(|object| object.serving()).map(|serving| serving.generation);
-            let hold = self.holds.entry(id).or_insert(Hold {
-                generation,
-                cause: Cause::Suspect(ty),
-                refused: Vec::new(),
-            });
+            let wasted = self.turns.get(&id).and_then(|turns| turns.checked_sub(FREE_TURNS));
+            let cause = Cause::Suspect {
+                ty,
+                error: error.clone(),
+                retry_at: wasted.map(|wasted| now + backoff(wasted + 1)),
+            };
+            let hold = self.holds.entry(id).or_insert(Hold { generation, cause, refused: Vec::new() });
             let attempts = match hold.cause {
                 Cause::Rejected { retry_at: None, attempts, .. } => {
                     hold.refused.clear();
@@ -101,7 +106,7 @@ impl Session {
                 }
                 // Its last good generation was refused too. The first error is the one to show.
                 Cause::Rejected { .. } => None,
-                Cause::Suspect(_) => certain.then_some(1),
+                Cause::Suspect { .. } => certain.then_some(1),
             };
             if let Some(attempts) = attempts {
                 let earlier = match &hold.cause {
@@ -201,8 +206,11 @@ impl Session {
         }
         let mut items = Vec::new();
         for id in &objects {
-            if let Some(Hold { cause: Cause::Rejected { retry_at, .. }, refused, .. }) =
-                self.holds.get_mut(id)
+            if let Some(Hold {
+                cause: Cause::Rejected { retry_at, .. } | Cause::Suspect { retry_at, .. },
+                refused,
+                ..
+            }) = self.holds.get_mut(id)
             {
                 *retry_at = None;
                 items.extend(refused.iter().cloned());
@@ -222,7 +230,7 @@ impl Session {
     /// Lets one suspect go, if the one before it has had its answer. False if none can.
     pub(super) fn release_suspect(&mut self, catalog: &Catalog) -> bool {
         let quiet = |ty| self.channel(ty).flights.is_empty();
-        let is_due = |hold: &Hold| matches!(hold.cause, Cause::Suspect(refused) if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
+        let is_due = |hold: &Hold| matches!(hold.cause, Cause::Suspect { ty: refused, retry_at: None, .. } if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
         let due: Vec<_> = self.holds.iter().filter(|(_, hold)| is_due(hold)).map(|(id, _)| *id).collect();
         // One that needs another suspect would only arrive together with it.
         let needy: HashSet<_> = due.iter().flat_map(|id| self.needing(catalog, *id)).collect();
@@ -230,6 +238,7 @@ impl Session {
         if needy.contains(&id) {
             self.entangled.insert(id);
         }
+        *self.turns.entry(id).or_default() += 1;
         let refused = self.holds.remove(&id).map(|hold| hold.refused).unwrap_or_default();
         self.choose(catalog, vec![id], refused);
         true

@@ -28,7 +28,12 @@ pub(super) struct Hold {
 #[derive(Clone)]
 pub(super) enum Cause {
     /// It was in a refused response of this type with others, and waits for its turn alone.
-    Suspect(ResourceType),
+    Suspect {
+        ty: ResourceType,
+        error: Arc<str>,
+        /// Set when its turns keep settling nothing, which could otherwise go on without a pause.
+        retry_at: Option<Instant>,
+    },
     Rejected {
         error: Arc<str>,
         attempts: u32,
@@ -40,8 +45,7 @@ pub(super) enum Cause {
 impl Hold {
     pub(super) fn retry_at(&self) -> Option<Instant> {
         match self.cause {
-            Cause::Rejected { retry_at, .. } => retry_at,
-            Cause::Suspect(_) => None,
+            Cause::Rejected { retry_at, .. } | Cause::Suspect { retry_at, .. } => retry_at,
         }
     }
 
@@ -64,6 +68,7 @@ impl Session {
             let serving =
                 catalog.get(*id).and_then(|object| object.serving()).map(|revision| revision.generation);
             if self.holds.get(id).is_some_and(|hold| hold.generation != serving) {
+                self.turns.remove(id);
                 lifted.extend(self.holds.remove(id).into_iter().flat_map(|hold| hold.refused));
                 self.forget_refusals();
             }

@@ -100,8 +100,11 @@ impl Session {
         let key = item.key();
         if item.stand_in {
             // What the proxy has under this name from an earlier stream may be in use. But while it
-            // asks for no clusters, it is waiting for this very answer.
-            let awaited = self.stage != Stage::Opening && self.channel(Cluster).subscription.is_none();
+            // asks for no clusters, or does not answer for this one's, it is waiting for this very answer.
+            let clusters = self.channel(Cluster);
+            let mut unanswered = clusters.open.values().filter_map(|open| open.offer.as_ref()?.item.as_ref());
+            let awaited = self.stage != Stage::Opening
+                && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
             let unused = !self.has_unknown_routing() || awaited || self.is_referred_to(catalog, key);
             let foreign = self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign);
             return foreign && (self.protects(catalog, key) || !unused);
@@ -190,11 +193,11 @@ impl Session {
     }
 
     /// Whether a resource that the proxy has may go now.
-    pub(super) fn may_remove(&self, key: &Key, outstanding: &Outstanding) -> bool {
+    pub(super) fn may_remove(&self, catalog: &Catalog, key: &Key, outstanding: &Outstanding) -> bool {
         let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner);
         !(outstanding.in_use.contains(key)
             || (key.ty == Cluster && self.has_unknown_routing())
-            || owners.any(|owner| self.incomplete.contains(&owner)))
+            || owners.any(|owner| self.incomplete.contains(&catalog.heir_of(owner).unwrap_or(owner))))
     }
 
     /// Whether the proxy may be running a version of this that we cannot give back once it is gone.

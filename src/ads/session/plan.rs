@@ -86,7 +86,7 @@ impl Session {
                 // A listener must free its address first, and what was never accepted is not in use.
                 true
             } else {
-                additions.is_empty() && !displaced(&waiting) && self.may_remove(&key, outstanding)
+                additions.is_empty() && !displaced(&waiting) && self.may_remove(catalog, &key, outstanding)
             };
             if remove {
                 plan.changes.insert(key.name, None);

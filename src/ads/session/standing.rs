@@ -10,7 +10,7 @@ use kube::core::SelectorExt;
 
 use super::{
     Session,
-    choice::{Cause, Hold},
+    choice::Cause,
     order::{MAX_DEPTH, Wait},
 };
 use crate::{
@@ -48,6 +48,8 @@ impl Session {
             leftovers.iter().filter(|(_, key)| key.is_some()).map(|(id, _)| *id).collect();
         self.touched.extend(pinned.symmetric_difference(&self.pinned));
         self.pinned = pinned;
+        let heirs: Vec<_> = self.touched.iter().filter_map(|id| catalog.heir_of(*id)).collect();
+        self.touched.extend(heirs);
         let mut standings = Vec::new();
         for id in mem::take(&mut self.touched) {
             let assessment =
@@ -56,11 +58,11 @@ impl Session {
                 self.incomplete.insert(id);
             } else {
                 self.incomplete.remove(&id);
-                if !leftovers.contains_key(&id) && !self.behind.contains_key(&id) {
+                if !leftovers.contains_key(&id) && !self.is_kept_back(id) {
+                    // It has got through, so whatever was held against it is over.
                     self.entangled.remove(&id);
-                    if self.holds.get(&id).is_some_and(Hold::is_retrying) {
-                        self.holds.remove(&id);
-                    }
+                    self.turns.remove(&id);
+                    self.holds.remove(&id);
                 }
             }
             if let Some(object) = catalog.get(id) {
@@ -84,12 +86,18 @@ impl Session {
         let proxy = || text::line(&self.node.name, 200);
         match self.holds.get(&id).map(|hold| &hold.cause) {
             Some(Cause::Rejected { error, .. }) => return Some(Standing::Rejected(error.clone())),
-            Some(Cause::Suspect(_)) => return Some(Standing::Pending),
+            Some(Cause::Suspect { retry_at: None, .. }) => return Some(Standing::Pending),
+            Some(Cause::Suspect { error, .. }) => {
+                return blocked(format!(
+                    "{} refused it with other objects, and did not say which: {error}",
+                    proxy()
+                ));
+            }
             None => {}
         }
         if let Some(behind) = self.behind.get(&id) {
             return match self.holds.get(&behind.held).map(|hold| &hold.cause) {
-                Some(Cause::Rejected { .. }) => {
+                Some(Cause::Rejected { .. } | Cause::Suspect { retry_at: Some(_), .. }) => {
                     let (needs, held) = (&behind.needs, catalog.describe(behind.held));
                     blocked(format!(
                         "It needs {needs}, which is held up because {} rejected {held}.",
@@ -109,13 +117,7 @@ impl Session {
             Some(None) => return Some(self.pending_removal()),
             None => {}
         }
-        // What the proxy brought from an earlier stream could be from an earlier generation.
-        let may_have_leftovers = self.was_unsure
-            && !object.has_converged()
-            && (assessment.counts
-                || object
-                    .good()
-                    .is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id)));
+        let may_have_leftovers = self.was_unsure && self.may_have_brought(id, object, assessment.counts);
         let would_be_served = matches!(&object.latest, Latest::Invalid(selector)
             if object.serving().is_none() && selector.matches(&self.node.labels));
         if assessment.lacking || would_be_served {
@@ -125,6 +127,19 @@ impl Session {
         } else {
             assessment.counts.then_some(Standing::Acked)
         }
+    }
+
+    /// Whether what the proxy brought from an earlier stream could be from an earlier generation.
+    fn may_have_brought(&self, id: ObjectId, object: &Object, counts: bool) -> bool {
+        if object.has_converged() {
+            // One standing rejection should not turn every object that had converged to False.
+            return counts && self.pending_removal() == Standing::Pending;
+        }
+        // An earlier generation may have selected it, even one of which there is no record.
+        let was_edited = object.generation > 1 && matches!(object.latest, Latest::Valid(_));
+        counts
+            || was_edited
+            || object.good().is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id))
     }
 
     /// A removal waits for every type before it.
@@ -222,8 +237,10 @@ impl Session {
                         let pinned = wanted.is_none()
                             && (in_use.contains(&key)
                                 || (!channel.can_remove(name) && self.is_referred_to(catalog, &key)));
-                        let cause = leftovers.entry(owner).or_default();
-                        *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
+                        for id in [owner].into_iter().chain(catalog.heir_of(owner)) {
+                            let cause = leftovers.entry(id).or_default();
+                            *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
+                        }
                     }
                 }
             }
