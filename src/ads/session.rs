@@ -6,10 +6,12 @@
 mod answer;
 mod blame;
 mod choice;
+mod mention;
 mod order;
 mod plan;
 mod standing;
 mod subscribe;
+mod touch;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},

@@ -79,7 +79,8 @@ impl Stored {
             write.patch["metadata"]["resourceVersion"],
             json!(self.world.objects[&write.name].resource_version)
         );
-        let meta = self.merge(&write.name.name, &write.patch["status"]);
+        let meta =
+            self.merge(&format!("{}/{}", write.name.namespace, write.name.name), &write.patch["status"]);
         self.log.push(verdict(meta.status.field("conditions")));
         self.events += usize::from(write.new_rejection.is_some());
         let outcome = Outcome::Written {
@@ -219,32 +220,21 @@ fn ten_thousand_identical_nacks_cost_one_write_one_event_and_one_log_line() {
 
 #[test]
 fn a_throttled_api_server_sees_one_bounded_write_per_object() {
-    let objects: Vec<_> = (0..1000).map(|n| format!("o{n}")).collect();
+    let mut objects: Vec<_> = (1..1000).map(|n| format!("ns{}/o{n}", n % 200)).collect();
+    objects.push("rollcall-system/everywhere".to_owned());
     let mut stored = Stored::new(&objects.iter().map(String::as_str).collect::<Vec<_>>());
-    // Only the first object reaches all 2,000 proxies, which keeps the test quick.
-    stored.world.put("o0", &[cluster("c", 1)]);
+    for version in 1..=2 {
+        for (at, object) in objects.iter().enumerate() {
+            stored
+                .world
+                .put(object, &[cluster(&format!("c{}", at % 7 + usize::from(at == 999) * 7), version)]);
+        }
+    }
     for n in 0..2000 {
-        let peer = stored.world.add(
-            &format!("{}-{n}", "long".repeat(100)),
-            Delta,
-            &[("first", if n == 0 { "yes" } else { "no" })],
-        );
+        let peer = stored.world.add(&format!("ns{}/{}-{n}", n % 200, "long".repeat(100)), Delta, &[]);
         stored.world.peers[peer].stalled = true;
         stored.world.connect(peer);
     }
-    let (first, rest) = (stored.world.peers.split_off(1), &objects[1..]);
-    for version in 1..=2 {
-        for object in rest {
-            let meta = stored.world.next_meta(object);
-            let content = Content {
-                generation: version,
-                selector: [("first", "yes")].into_iter().collect(),
-                ..Content::default()
-            };
-            stored.world.engine.put_config(meta, content.into(), Past::default(), stored.world.now);
-        }
-    }
-    drop(first);
     stored.world.pass(31 * SECOND);
     assert!(stored.next().is_none(), "progress waits for its interval");
     stored.world.pass(SECOND);
@@ -258,10 +248,13 @@ fn a_throttled_api_server_sees_one_bounded_write_per_object() {
     assert!(stored.pass(6 * SECOND).is_empty());
     assert_eq!(stored.world.engine.writes().unwrap().depth(), 1000);
     let writes = stored.pass(2 * SECOND);
-    assert_eq!((writes.len(), writes.iter().filter(|write| write.starts_with("2 ")).count()), (1000, 999));
     assert!(
-        stored.status("o0").field("proxies") == "0/2000" && format!("{:?}", stored.status("o0")).len() < 4096
+        writes.len() == 1000 && writes.iter().all(|write| write.starts_with("2 Propagating")),
+        "{:?}",
+        writes.first()
     );
+    let widest = stored.status("rollcall-system/everywhere");
+    assert!(widest.field("proxies") == "0/2000" && format!("{widest:?}").len() < 4096);
     assert!(stored.pass(60 * SECOND).is_empty());
 }
 

@@ -99,15 +99,8 @@ impl Session {
     pub(super) fn must_wait(&self, catalog: &Catalog, item: &Arc<Item>, outstanding: &Outstanding) -> bool {
         let key = item.key();
         if item.stand_in {
-            // What the proxy has under this name from an earlier stream may be in use. But while it
-            // asks for no clusters, or does not answer for this one's, it is waiting for this very answer.
-            let clusters = self.channel(Cluster);
-            let mut unanswered = clusters.open.values().filter_map(|open| open.offer.as_ref()?.item.as_ref());
-            let awaited = self.stage != Stage::Opening
-                && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
-            let unused = !self.has_unknown_routing() || awaited || self.is_referred_to(catalog, key);
             let foreign = self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign);
-            return foreign && (self.protects(catalog, key) || !unused);
+            return foreign && (self.protects(catalog, key) || self.may_be_in_use(catalog, key));
         }
         if self.wait_for_references(catalog, item).is_some() {
             return true;
@@ -116,6 +109,16 @@ impl Session {
         let earlier =
             |ty| ty < key.ty && item.owner.is_some_and(|owner| outstanding.additions.contains(&(owner, ty)));
         ROUTING.contains(&key.ty) && self.held(key).is_some() && (earlier(Cluster) || earlier(Listener))
+    }
+
+    /// Whether traffic may be going to endpoints that the proxy has from an earlier stream. While it
+    /// asks for no clusters, or does not answer for theirs, it is rather waiting for them.
+    fn may_be_in_use(&self, catalog: &Catalog, key: &Key) -> bool {
+        let clusters = self.channel(Cluster);
+        let mut unanswered = clusters.open.values().filter_map(|open| open.offer.as_ref()?.item.as_ref());
+        let awaited = self.stage != Stage::Opening
+            && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
+        self.has_unknown_routing() && !awaited && !self.is_referred_to(catalog, key)
     }
 
     pub(super) fn wait_for_references(&self, catalog: &Catalog, item: &Item) -> Option<Wait> {

@@ -72,7 +72,8 @@ impl Session {
         for key in unwanted {
             let open = &channel.open[&key.name];
             let displaced = |by: &[Arc<Item>]| {
-                self.held(&key).is_some_and(|old| by.iter().any(|new| new.shares_address_with(old)))
+                ty == ResourceType::Listener
+                    && self.held(&key).is_some_and(|old| by.iter().any(|new| new.shares_address_with(old)))
             };
             let remove = if self.held(&key).is_none()
                 && self.protects(catalog, &key)
