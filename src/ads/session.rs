@@ -124,7 +124,10 @@ impl Session {
             touched: BTreeSet::new(),
             was_unsure: false,
         };
-        session.choose(catalog, catalog.objects_for(&session.node.namespace).collect(), Vec::new());
+        // Nothing is subscribed to yet, so what this changes opens no name.
+        for id in catalog.objects_for(&session.node.namespace) {
+            session.pick(catalog, id, &mut Vec::new());
+        }
         session
     }
 

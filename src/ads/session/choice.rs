@@ -124,7 +124,7 @@ impl Session {
         changed
     }
 
-    fn pick(&mut self, catalog: &Catalog, id: ObjectId, changed: &mut Vec<Arc<Item>>) {
+    pub(super) fn pick(&mut self, catalog: &Catalog, id: ObjectId, changed: &mut Vec<Arc<Item>>) {
         let next = catalog
             .get(id)
             .and_then(

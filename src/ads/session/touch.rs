@@ -31,6 +31,9 @@ impl Session {
                 .flat_map(|key| catalog.referrers(namespace, key));
             let referrers: Vec<_> = referrers.filter(|(id, _)| self.chosen.contains_key(id)).collect();
             self.touched.extend(referrers.iter().map(|(id, _)| *id));
+            if referrers.is_empty() {
+                break;
+            }
             keys = referrers.into_iter().map(|(_, referrer)| referrer).collect();
             keys.sort_unstable();
             keys.dedup();
