@@ -269,6 +269,10 @@ impl Model {
                 self.check();
             }),
             Event::Pass(seconds) => {
+                // A proxy may take any time to act, but what it has said does not take seconds to arrive.
+                while (0..3).any(|peer| self.world.deliver_request(peer)) {
+                    self.check();
+                }
                 let time = Duration::from_secs(seconds.into());
                 self.world.now += time;
                 self.world.settle();

@@ -197,7 +197,14 @@ impl Session {
 
     /// Lets one suspect go, if the one before it has had its answer. False if none can.
     pub(super) fn release_suspect(&mut self, catalog: &Catalog) -> bool {
-        let quiet = |ty| self.channel(ty).flights.is_empty();
+        // Clusters get no answer while one of them waits for endpoints that are being kept back.
+        let is_starved = || {
+            let endpoints = self.channel(ResourceType::Endpoints);
+            let mut owed =
+                self.open_keys(ResourceType::Endpoints).filter(|key| endpoints.open[&key.name].owed);
+            owed.any(|key| self.winner(catalog, &key).is_some_and(|item| self.is_withheld(item)))
+        };
+        let quiet = |ty| self.channel(ty).flights.is_empty() || (ty == ResourceType::Cluster && is_starved());
         let is_due = |hold: &Hold| matches!(hold.cause, Cause::Suspect { ty: refused, retry_at: None, .. } if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
         let due: Vec<_> = self.holds.iter().filter(|(_, hold)| is_due(hold)).map(|(id, _)| *id).collect();
         // One that needs another suspect would only arrive together with it.
