@@ -1,6 +1,13 @@
 //! The HTTP port: the JSON API, metrics and health.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use axum::{
@@ -38,10 +45,20 @@ pub enum Origin {
     Directory(mpsc::Sender<Rescan>),
 }
 
+/// How far the loading of other kinds than our own has got.
+#[derive(Default)]
+pub struct Foreign {
+    pub are_loaded: AtomicBool,
+    /// There are no `XdsConfig` objects to wait for, since their CRD is not there to be read.
+    pub are_all: AtomicBool,
+}
+
 #[derive(Clone)]
 pub struct Api {
     pub hub: Arc<Hub>,
     pub origin: Origin,
+    /// `None` if only `XdsConfig` objects are tracked.
+    pub foreign: Option<Arc<Foreign>>,
     pub stop: CancellationToken,
 }
 
@@ -85,10 +102,22 @@ impl Api {
             .fallback(async move || Failure(StatusCode::NOT_FOUND, "NoSuchRoute", hint.to_owned()))
     }
 
+    fn is_loaded(&self) -> bool {
+        self.foreign.as_ref().map_or(self.hub.is_synced(), |foreign| {
+            foreign.are_loaded.load(Ordering::Relaxed)
+                && (self.hub.is_synced() || foreign.are_all.load(Ordering::Relaxed))
+        })
+    }
+
+    /// Of any other kind, "no such object" would be taken to mean that no proxy holds it.
+    fn tracks(&self, kind: &Kind) -> bool {
+        if kind.owned { self.hub.is_synced() } else { self.foreign.is_some() }
+    }
+
     fn check_ready(&self) -> Result<(), Failure> {
         if self.stop.is_cancelled() {
             Err(unavailable("the server is stopping"))
-        } else if self.hub.is_synced() {
+        } else if self.is_loaded() {
             Ok(())
         } else {
             Err(unavailable("the server has not loaded its objects yet"))
@@ -187,6 +216,13 @@ async fn object(
 ) -> Result<Json<View>, Failure> {
     api.check_ready()?;
     let name = Name { kind: kind(&plural)?, namespace, name };
+    if !api.tracks(name.kind) {
+        return Err(Failure(
+            StatusCode::NOT_FOUND,
+            "NoSuchKind",
+            format!("this server does not track {}", name.kind.plural),
+        ));
+    }
     let missing = || Failure(StatusCode::NOT_FOUND, NO_SUCH_OBJECT, format!("there is no {name}"));
     // These go into a request to the API server, made with our rights.
     if [&name.namespace, &name.name]

@@ -1,9 +1,16 @@
 //! Wires the server together, and takes it apart again.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use futures::FutureExt;
+use http::StatusCode;
+use kube::api::ListParams;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use tonic::{service::Routes, transport::server::TcpIncoming};
@@ -11,11 +18,14 @@ use tonic_health::ServingStatus;
 
 use crate::{
     ads::{self, service::Ads},
-    api::{Api, Origin},
+    api::{Api, Foreign, Origin},
+    cluster,
     engine::Engine,
     envoy::Schema,
     hub::Hub,
+    istio,
     logging::Outage,
+    object::XDS_CONFIG,
     status,
     store::{
         census::Census,
@@ -31,6 +41,7 @@ const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 const STREAMS_PER_CONNECTION: u32 = 10_000;
 /// How long a stop waits for the last writes and for clients to hang up.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+const CRD_POLL: Duration = Duration::from_secs(5);
 
 pub enum Store {
     Cluster(kube::Client),
@@ -43,6 +54,8 @@ pub struct Config {
     /// `None` with status off.
     pub status: Option<status::Settings>,
     pub descriptors: Vec<PathBuf>,
+    /// `None` if no istiod is watched.
+    pub istio: Option<istio::Settings>,
     pub addresses: Addresses,
     /// Whether the API answers to any host name.
     pub open_api: bool,
@@ -65,6 +78,7 @@ impl Config {
             ads: ads::Settings::default(),
             status: None,
             descriptors: Vec::new(),
+            istio: None,
             addresses: Addresses { xds: any, grpc: any, http: any, metrics: None },
             open_api: false,
         }
@@ -101,7 +115,7 @@ fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 
 impl App {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
-        let Config { store, ads, status, descriptors, mut addresses, open_api } = config;
+        let Config { store, ads, status, descriptors, istio, mut addresses, open_api } = config;
         let schema = Arc::new(Schema::load(&descriptors)?);
         let xds = bind(&mut addresses.xds, "--xds-addr")?;
         let grpc = bind(&mut addresses.grpc, "--grpc-addr")?;
@@ -112,6 +126,7 @@ impl App {
         let hub = Hub::new(Engine::new(ads.clone(), status.as_ref(), matches!(store, Store::Cluster(_))));
         let stop = CancellationToken::new();
         let mut app = Self { addresses, hub: hub.clone(), stop: stop.clone(), tasks: JoinSet::new() };
+        let foreign = istio.as_ref().map(|_| Arc::new(Foreign::default()));
         let origin = match store {
             Store::Directory(root) => {
                 let (rescans, requests) = mpsc::channel(64);
@@ -122,7 +137,16 @@ impl App {
                 if let Some(settings) = status {
                     app.tasks.spawn(status::writer::run(hub.clone(), client.clone(), settings, stop.clone()));
                 }
-                app.tasks.spawn(follow_cluster(hub.clone(), client.clone(), schema, ads, stop.clone()));
+                let configs = follow_cluster(hub.clone(), client.clone(), schema, ads, stop.clone());
+                if let Some((settings, foreign)) = istio.zip(foreign.clone()) {
+                    let crd =
+                        stop.clone().run_until_cancelled_owned(await_crd(client.clone(), foreign.clone()));
+                    app.tasks.spawn(crd.then(|_| configs));
+                    let on_loaded = move || foreign.are_loaded.store(true, Ordering::Relaxed);
+                    app.spawn_until_stop(istio::run(hub.clone(), client.clone(), settings, on_loaded));
+                } else {
+                    app.tasks.spawn(configs);
+                }
                 Origin::Cluster(client)
             }
         };
@@ -134,15 +158,17 @@ impl App {
             Routes::new(Ads::new(hub.clone(), stop.clone())).add_service(health_service.clone()),
         );
         app.serve_grpc(grpc, Routes::new(health_service));
-        let api = Api { hub: hub.clone(), origin, stop };
+        let api = Api { hub: hub.clone(), origin, foreign, stop };
         app.serve_http(http, api.router(!open_api));
         if let Some(listener) = metrics {
             app.serve_http(listener, api.probes());
         }
         app.spawn_until_stop(async move {
-            tokio::join!(hub.run_clock(), async {
+            let announce = async {
                 hub.synced().await;
                 health.set_service_status("", ServingStatus::Serving).await;
+            };
+            tokio::join!(hub.run_clock(), announce, async {
                 loop {
                     tokio::time::sleep(Duration::from_secs(5)).await;
                     hub.metrics.upkeep();
@@ -204,6 +230,20 @@ impl App {
 impl Drop for App {
     fn drop(&mut self) {
         self.stop.cancel();
+    }
+}
+
+/// A server that watches istiod needs neither the `XdsConfig` CRD nor the right to read it. It answers
+/// no xDS stream until it has both.
+async fn await_crd(client: kube::Client, foreign: Arc<Foreign>) {
+    let configs = cluster::api(&client, &XDS_CONFIG, None);
+    while let Err(error) = cluster::in_time(configs.list_metadata(&ListParams::default().limit(1))).await {
+        let is_absent =
+            matches!(cluster::status_code(&error), Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN));
+        if is_absent && !foreign.are_all.swap(true, Ordering::Relaxed) {
+            tracing::info!("XdsConfig objects cannot be listed, so only Istio's are tracked until they can");
+        }
+        tokio::time::sleep(CRD_POLL).await;
     }
 }
 

@@ -32,7 +32,7 @@ enum Command {
     /// Run the real server with a simulated fleet, and show a good, a slow and a refused rollout
     Demo(demo::Args),
     /// Serve config to proxies over ADS, and report how far it has got
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Show how far objects have got
     Status(status::Args),
     /// Wait until objects have reached the proxies
@@ -77,7 +77,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(args) => return check::run(&args),
         Command::Wait(args) => return block_on(wait::run(args)),
         Command::Demo(args) => block_on(demo::run(args))?,
-        Command::Serve(args) => block_on(serve::run(args))?,
+        Command::Serve(args) => block_on(serve::run(*args))?,
         Command::Status(args) => block_on(status::run(args))?,
         Command::Clean(args) => block_on(clean::run(args))?,
         Command::Bootstrap(args) => say(serde_saphyr::to_string(&args.bootstrap())?.trim_end())?,
@@ -119,7 +119,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 /// A year at most, so that adding one to the present time cannot overflow.
-fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
     let parsed =
         humantime::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 365 * 24 * 3600);
     parsed.ok_or("it must be a duration with its unit, such as 500ms, 30s or 2m, of at most a year")

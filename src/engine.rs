@@ -15,7 +15,7 @@ use crate::{
     ledger::{Ledger, Notice, ObjectId, Phase, Standing},
     object::{Meta, Name},
     status::{self, Queue},
-    verdict::{NAMED_PROXIES, Reason, Verdict},
+    verdict::{NAMED_PROXIES, Validation, Verdict},
     view::{ProxyView, View},
 };
 
@@ -84,6 +84,22 @@ impl Engine {
         }
     }
 
+    /// Takes the findings about a generation, from a source that works them out in its own time.
+    pub fn set_validation(&mut self, uid: &str, generation: i64, validation: Validation) {
+        let Some(id) = self.board.id_of(uid) else { return };
+        if let Some(record) = self.board.get_mut(id).filter(|record| record.meta.generation == generation) {
+            record.validation = Some(validation);
+            self.board.stale.insert(id);
+        }
+    }
+
+    /// Drops an object at once, whoever holds it.
+    pub fn forget(&mut self, id: ObjectId) {
+        self.stop_writing(id);
+        self.board.remove(id);
+        self.ledger.remove_object(id);
+    }
+
     fn stop_writing(&mut self, id: ObjectId) {
         if let Some(writes) = &mut self.writes {
             writes.forget(id);
@@ -113,7 +129,7 @@ impl Engine {
             Notice::Acked { .. } => {}
             Notice::Converged { .. } => self.ads.mark_converged(id),
             Notice::Rejected(_) => first = record.rejected_generation.replace(generation) != Some(generation),
-            Notice::Gone => {
+            Notice::Gone | Notice::Dropped => {
                 self.ads.forget(id);
                 self.note_last_good(id);
                 self.board.remove(id);
@@ -132,7 +148,9 @@ impl Engine {
             else {
                 continue;
             };
-            record.verdict = Some(Verdict::of(&rollout));
+            let mut verdict = Verdict { applies: record.meta.name.kind.pushed, ..Verdict::of(&rollout) };
+            verdict.message.extend(record.meta.caveat.iter().flat_map(|caveat| [" ", caveat]));
+            record.verdict = Some(verdict);
             let Some(claim) = record.claim() else { continue };
             if let Some(writes) = &mut self.writes {
                 writes.consider(id, claim, now);
@@ -220,7 +238,7 @@ impl Engine {
             proxy,
             ..View::new(&record.meta, &record.shown)
         };
-        if record.verdict.as_ref().is_some_and(|verdict| verdict.reason != Reason::Settling) {
+        if record.verdict.as_ref().is_some_and(|verdict| verdict.progress.is_some()) {
             (view.waiting_for, view.rejections) = (rollout.waiting_for, rollout.rejections);
         }
         Some(view)

@@ -149,7 +149,7 @@ fn log(Happening { object, generation, notice, first }: &Happening) {
             );
         }
         Notice::Gone => tracing::info!(object = object(), "deleted, and no proxy holds it"),
-        Notice::Acked { .. } | Notice::Rejected(_) => {}
+        Notice::Acked { .. } | Notice::Rejected(_) | Notice::Dropped => {}
     }
 }
 

@@ -81,6 +81,18 @@ pub enum Settling {
     Turnover,
 }
 
+/// Why a source that infers its reports cannot stand behind them for now. No verdict but this is given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// It needs a moment.
+    Unprocessed,
+    /// It has waited too long for something; the text says what.
+    Incomplete(Arc<str>),
+    SourceUnavailable(Arc<str>),
+    /// A refusal may have gone unseen.
+    Unconfirmed(Arc<str>),
+}
+
 /// An object's rollout at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
@@ -88,6 +100,7 @@ pub struct Rollout {
     pub phase: Phase,
     pub progress: Progress,
     pub settling: Option<Settling>,
+    pub doubt: Option<Doubt>,
     /// Whether it has taken longer than the patience allows.
     pub overdue: bool,
     /// Whether some newcomers are left out of the count for now.
@@ -112,6 +125,8 @@ pub enum Notice {
     Rejected(Rejection),
     /// The object is deleted and no proxy holds any of it. The ledger has forgotten it.
     Gone,
+    /// The ledger has forgotten the object, whoever holds it.
+    Dropped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -181,10 +196,41 @@ impl Ledger {
         self.update(object, |entry, _| entry.processed |= entry.generation == generation);
     }
 
+    pub fn doubt(&mut self, object: ObjectId, doubt: Option<Doubt>) {
+        if self.entries.get(&object).is_some_and(|entry| entry.doubt != doubt) {
+            self.update(object, |entry, _| entry.doubt = doubt);
+        }
+    }
+
+    /// Notes that the generation has reached all `total` proxies, and stops counting until the next one.
+    pub fn freeze(&mut self, object: ObjectId, total: u64) {
+        let Some(entry) = self.entries.get_mut(&object) else { return };
+        for stream in entry.freeze(total) {
+            self.roster.involve(StreamId(stream), object, false);
+        }
+        self.touched.insert(object);
+    }
+
+    /// Drops an object with no conclusion.
+    pub fn remove_object(&mut self, object: ObjectId) {
+        self.freeze(object, 0);
+        if let Some(entry) = self.entries.remove(&object) {
+            entry
+                .unfinished_since
+                .map(|since| self.timers.remove(&(since + self.patience, Timer::Overdue(object))));
+            self.notices.push((object, Notice::Dropped));
+        }
+    }
+
     pub fn open_stream(&mut self, source: &'static str, proxy: &Arc<str>, now: Instant) -> StreamId {
         let stream = self.roster.open(source, proxy, now + self.patience);
         self.timers.insert((now + self.patience, Timer::NewcomerCounts(stream)));
         stream
+    }
+
+    /// Leaves the stream's proxy out of [`Ledger::census`]: its own source waits for it after a start.
+    pub fn exclude_from_census(&mut self, stream: StreamId) {
+        self.roster.exclude(stream);
     }
 
     /// Notes that the stream has asked for all that it is going to.

@@ -27,6 +27,8 @@ pub mod finding;
 #[doc(hidden)]
 pub mod hub;
 #[doc(hidden)]
+pub mod istio;
+#[doc(hidden)]
 pub mod ledger;
 #[doc(hidden)]
 pub mod logging;

@@ -10,6 +10,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use crate::{
     ads,
     engine::{Engine, Happening},
+    istio,
     ledger::Notice,
     object::Kind,
     status::Queue,
@@ -40,7 +41,7 @@ impl Default for Metrics {
             describe_counter!("rollcall_rejections_total", "Refusals of a generation, one per proxy");
             describe_counter!("rollcall_status_writes_total", "Status patches sent to the API server");
             // A series that starts at zero lets `increase` see its first step.
-            for kind in Kind::all() {
+            for kind in Kind::all().filter(|kind| kind.owned) {
                 counter!("rollcall_rejections_total", "kind" => kind.name).absolute(0);
                 _ = histogram!("rollcall_ack_seconds", "kind" => kind.name);
                 _ = histogram!("rollcall_convergence_seconds", "kind" => kind.name);
@@ -62,7 +63,7 @@ impl Metrics {
                 histogram!("rollcall_convergence_seconds", "kind" => kind).record(after);
             }
             Notice::Rejected(_) => counter!("rollcall_rejections_total", "kind" => kind).increment(1),
-            Notice::Gone => {}
+            Notice::Gone | Notice::Dropped => {}
         });
     }
 
@@ -104,7 +105,12 @@ fn set_gauges(engine: &Engine, now: Instant) {
         unfinished.extend(engine.ledger.unfinished_since(id).map(|since| (now - since, record)));
     }
     unfinished.sort_by_key(|(age, _)| Reverse(*age));
-    for kind in Kind::all() {
+    let watched = engine.ledger.connected(istio::observer::SOURCE);
+    if watched > 0 || objects.keys().any(|(kind, _)| !kind.owned) {
+        gauge!("rollcall_proxies", "source" => istio::observer::SOURCE).set(watched as f64);
+    }
+    let has_objects = |kind| objects.keys().any(|(other, _)| *other == kind);
+    for kind in Kind::all().filter(|kind| kind.owned || (kind.pushed && has_objects(*kind))) {
         for reason in Reason::ALL {
             let count = objects.get(&(kind, reason)).copied().unwrap_or(0);
             gauge!("rollcall_objects", "kind" => kind.name, "reason" => reason.as_str()).set(count);

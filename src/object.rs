@@ -1,13 +1,13 @@
 //! What rollcall needs to know of any tracked object, apart from its spec.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use crate::verdict::conditions::Status;
+use crate::{istio, verdict::conditions::Status};
 
 const STATUS_ANNOTATION: &str = "rollcall.dev/status";
 const ALLOW_EMPTY_ANNOTATION: &str = "rollcall.dev/allow-empty";
@@ -22,6 +22,8 @@ pub struct Kind {
     pub version: &'static str,
     /// Whether nobody else has a claim on its status.
     pub owned: bool,
+    /// Whether it goes to proxies at all. If not, it gets `PassedValidation` only.
+    pub pushed: bool,
 }
 
 pub static XDS_CONFIG: Kind = Kind {
@@ -31,11 +33,12 @@ pub static XDS_CONFIG: Kind = Kind {
     group: "rollcall.dev",
     version: "v1alpha1",
     owned: true,
+    pushed: true,
 };
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        [&XDS_CONFIG].into_iter()
+        [&XDS_CONFIG].into_iter().chain(&istio::KINDS)
     }
 
     /// Finds a kind by any name that kubectl would take for it.
@@ -72,6 +75,15 @@ impl fmt::Display for Name {
     }
 }
 
+/// How sparing to be with writes that are not a final verdict.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    /// A generation's first such write waits at least this long.
+    pub hold: Duration,
+    /// All of them do, and none is made for a mere change of count.
+    pub is_costly: bool,
+}
+
 /// One version of an object, without its spec.
 #[derive(Clone, Debug)]
 pub struct Meta {
@@ -85,6 +97,11 @@ pub struct Meta {
     pub status: Status,
     pub opted_out: bool,
     pub allow_empty: bool,
+    /// Whether it gets the counts and the fields that kstatus reads.
+    pub kstatus: bool,
+    pub pace: Pace,
+    /// What each of its `Reconciled` messages ends in.
+    pub caveat: Option<&'static str>,
 }
 
 impl Meta {
@@ -92,6 +109,9 @@ impl Meta {
     pub fn new(name: Name, uid: String, generation: i64, created: i64) -> Self {
         let status = Status::default();
         Self {
+            kstatus: name.kind.owned,
+            pace: Pace::default(),
+            caveat: None,
             name,
             uid,
             generation,

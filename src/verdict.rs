@@ -8,7 +8,7 @@ use std::fmt::{self, Write as _};
 
 use crate::{
     finding::Finding,
-    ledger::{Phase, Progress, Rejection, Rollout, Settling},
+    ledger::{Doubt, Phase, Progress, Rejection, Rollout, Settling},
     text,
 };
 
@@ -29,10 +29,12 @@ pub enum Reason {
     Invalid,
     NoProxies,
     Settling,
+    SourceUnavailable,
+    Unconfirmed,
 }
 
 impl Reason {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::UpToDate,
         Self::Propagating,
         Self::Rejected,
@@ -40,6 +42,8 @@ impl Reason {
         Self::Invalid,
         Self::NoProxies,
         Self::Settling,
+        Self::SourceUnavailable,
+        Self::Unconfirmed,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -51,6 +55,8 @@ impl Reason {
             Self::Invalid => "Invalid",
             Self::NoProxies => "NoProxies",
             Self::Settling => "Settling",
+            Self::SourceUnavailable => "SourceUnavailable",
+            Self::Unconfirmed => "Unconfirmed",
         }
     }
 
@@ -63,7 +69,7 @@ impl Reason {
         match self {
             Self::UpToDate => "True",
             Self::Propagating | Self::Rejected | Self::Blocked | Self::Invalid => "False",
-            Self::NoProxies | Self::Settling => "Unknown",
+            Self::NoProxies | Self::Settling | Self::SourceUnavailable | Self::Unconfirmed => "Unknown",
         }
     }
 
@@ -97,23 +103,36 @@ pub struct Verdict {
     pub rejections: Vec<Rejection>,
     /// The count is about to change by itself, so a stored verdict on this generation stands.
     pub provisional: bool,
+    /// False for an object that goes to no proxy by its nature, and so gets no `Reconciled`.
+    pub applies: bool,
 }
 
 impl Verdict {
     pub fn of(rollout: &Rollout) -> Self {
         let Rollout { generation, progress, .. } = *rollout;
+        let uncounted = |reason, message: &str, provisional| Self {
+            generation,
+            reason,
+            message: text::line(message, MESSAGE_LIMIT),
+            progress: None,
+            waiting_for: Vec::new(),
+            rejections: Vec::new(),
+            provisional,
+            applies: true,
+        };
+        match &rollout.doubt {
+            Some(Doubt::Unprocessed) => {
+                return uncounted(Reason::Settling, &describe(Settling::Unprocessed), true);
+            }
+            Some(Doubt::Incomplete(why)) => return uncounted(Reason::Settling, why, false),
+            Some(Doubt::SourceUnavailable(why)) => return uncounted(Reason::SourceUnavailable, why, false),
+            Some(Doubt::Unconfirmed(why)) => return uncounted(Reason::Unconfirmed, why, false),
+            None => {}
+        }
         if let Some(settling) = rollout.settling
             && !matches!(rollout.phase, Phase::Invalid { .. })
         {
-            return Self {
-                generation,
-                reason: Reason::Settling,
-                message: describe(settling),
-                progress: None,
-                waiting_for: Vec::new(),
-                rejections: Vec::new(),
-                provisional: true,
-            };
+            return uncounted(Reason::Settling, &describe(settling), true);
         }
         let name = |proxy: &str| text::line(proxy, NAME_LIMIT);
         let waiting_for: Vec<_> =
@@ -157,6 +176,7 @@ impl Verdict {
             waiting_for,
             rejections,
             provisional: rollout.settling.is_some() || (rollout.joining && reason == Reason::UpToDate),
+            applies: true,
         }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     ledger::{Progress, Rejection},
-    object::Meta,
+    object::{Kind, Meta},
     verdict::{
         Reason,
         conditions::{self, PASSED_VALIDATION, RECONCILED, Status},
@@ -66,12 +66,18 @@ impl View {
             name: meta.name.name.clone(),
             uid: meta.uid.clone(),
             generation: meta.generation,
-            progress: read(status.field("progress")),
+            progress: read::<Option<_>>(status.field("progress"))
+                .or_else(|| count_in(conditions::find(status.conditions(), RECONCILED)?)),
             conditions: status.conditions().to_vec(),
             waiting_for: read(status.field("waitingFor")),
             rejections: read(status.field("rejections")),
             ..Self::default()
         }
+    }
+
+    /// False for a kind that gets no `Reconciled`.
+    pub fn is_pushed(&self) -> bool {
+        Kind::find(&self.kind).is_none_or(|kind| kind.pushed)
     }
 
     pub fn reconciled(&self) -> Option<Said<'_>> {
@@ -93,8 +99,10 @@ impl View {
     /// with the new one.
     #[must_use]
     pub fn current(mut self) -> Self {
-        if self.reconciled().is_none_or(|said| said.generation < self.generation) {
-            let generation = self.generation;
+        let generation = self.generation;
+        if !self.is_pushed() {
+            self.conditions.retain(|c| conditions::observed_generation(c).is_none_or(|g| g >= generation));
+        } else if self.reconciled().is_none_or(|said| said.generation < generation) {
             self.conditions.retain(|c| {
                 c["type"] != RECONCILED && conditions::observed_generation(c).is_none_or(|g| g >= generation)
             });
@@ -108,5 +116,32 @@ impl View {
             (self.progress, self.waiting_for, self.rejections) = Default::default();
         }
         self
+    }
+}
+
+/// A status that is not ours as a whole has the figures only in the message of `Reconciled`.
+fn count_in(reconciled: &Value) -> Option<Progress> {
+    let (count, rest) = reconciled["message"].as_str()?.split_once(" proxies up to date.")?;
+    let (acked, total) = count.split_once('/')?;
+    let rejected = rest.strip_prefix(" Rejected by ").map_or(0, |rest| {
+        let who = rest.split_once(": ").map_or(rest, |(who, _)| who);
+        let more = who.strip_suffix(" more").and_then(|who| who.rsplit_once(" and ")?.1.parse().ok());
+        more.unwrap_or(0_u64).saturating_add(1)
+    });
+    Some(Progress { acked: acked.parse().ok()?, total: total.parse().ok()?, rejected })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_figures_are_read_from_a_message_whatever_the_proxy_put_in_it() {
+        let count =
+            |message: &str| count_in(&json!({"message": message})).map(|p| (p.acked, p.total, p.rejected));
+        assert_eq!(count("3/4 proxies up to date. Waiting for a and 7 more."), Some((3, 4, 0)));
+        assert_eq!(count("3/4 proxies up to date. Rejected by shop/a: this and 9 more"), Some((3, 4, 1)));
+        assert_eq!(count("1/4 proxies up to date. Rejected by shop/a and 2 more: no"), Some((1, 4, 3)));
+        assert_eq!(count("Cannot read istiod: 4/4 proxies up to date."), None);
     }
 }

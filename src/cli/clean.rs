@@ -4,14 +4,15 @@ use anyhow::Context as _;
 use http::StatusCode;
 use kube::{
     Client,
-    api::{DynamicObject, ListParams, Patch, PatchParams},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams},
 };
 use serde_json::json;
 
 use super::output::{plain, say};
 use crate::{
     cluster::{self, Access},
-    object::{Kind, Meta},
+    istio,
+    object::{Kind, Meta, Name},
 };
 
 const ATTEMPTS: usize = 5;
@@ -63,9 +64,20 @@ async fn clean(
     mut object: DynamicObject,
     dry_run: bool,
 ) -> anyhow::Result<bool> {
+    if istio::beacon::is_beacon(&object) {
+        let Name { namespace, name, .. } = Meta::of(kind, &object).name;
+        if !dry_run {
+            cluster::in_time(
+                cluster::api(client, kind, Some(&namespace)).delete(&name, &DeleteParams::default()),
+            )
+            .await?;
+        }
+        return Ok(true);
+    }
     for _ in 0..ATTEMPTS {
         let Meta { name, status, resource_version, .. } = Meta::of(kind, &object);
-        let Some(patch) = status.patch_to(&status.cleaned()) else { return Ok(false) };
+        let cleaned = if kind.owned { status.cleaned() } else { status.cleaned_if_shared() };
+        let Some(patch) = status.patch_to(&cleaned) else { return Ok(false) };
         // The schema puts this default back in place of what is removed.
         if status.field("observedGeneration") == -1
             && patch.as_object().is_some_and(|fields| fields.len() == 1)

@@ -8,7 +8,7 @@ use crate::{
     ads,
     app::{Addresses, App, Config, Store},
     cluster::Access,
-    logging, status,
+    istio, logging, status,
 };
 
 #[derive(clap::Args)]
@@ -57,6 +57,8 @@ pub(super) struct Args {
     /// One of error, warn, info, debug and trace, or a filter such as info,kube=debug
     #[arg(long, env = "ROLLCALL_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: String,
+    #[command(flatten)]
+    istio: istio::Args,
     #[command(flatten)]
     access: Access,
 }
@@ -108,6 +110,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             max_streams: args.max_streams,
         },
         descriptors: args.descriptors,
+        istio: args.istio.settings(args.patience),
         addresses: Addresses {
             xds: args.xds_addr,
             grpc: args.grpc_addr,

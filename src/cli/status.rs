@@ -68,15 +68,27 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     namespace.map(|namespace| target::name(&XDS_CONFIG, namespace, namespace)).transpose()?;
 
     let (mut views, mut present) = (Vec::new(), Vec::new());
+    let mut refusal = None;
     for &kind in &kinds {
         match reader.list(kind, namespace).await {
             Ok(listed) => views.extend(listed.into_iter().map(View::current)),
-            Err(error) if kinds.len() > 1 && cluster::status_code(&error) == Some(StatusCode::NOT_FOUND) => {
+            Err(error)
+                if kinds.len() > 1
+                    && matches!(
+                        cluster::status_code(&error),
+                        Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN)
+                    ) =>
+            {
+                refusal.get_or_insert((kind, error));
                 continue;
             }
             Err(error) => return Err(cluster::explain(kind, error)),
         }
         present.push(kind);
+    }
+    // A cluster need not have every kind, nor a user the right to read them all.
+    if let Some((kind, error)) = refusal.filter(|_| present.is_empty()) {
+        return Err(cluster::explain(kind, error));
     }
     let mut printer = Printer::new(&args, views.iter().any(|view| view.kind != XDS_CONFIG.name));
     if args.watch {

@@ -32,7 +32,7 @@ impl Record {
         Some(Claim {
             verdict: self.verdict.as_ref()?,
             validation: self.validation.as_ref(),
-            owned: self.meta.name.kind.owned,
+            owned: self.meta.kstatus,
             allow_empty: self.meta.allow_empty,
         })
     }
@@ -65,6 +65,7 @@ impl Board {
         let shown = std::mem::take(&mut meta.status);
         self.stale.insert(id);
         if let Some(record) = self.records.get_mut(&id) {
+            record.validation.take_if(|_| record.meta.generation != meta.generation);
             (record.meta, record.deleted) = (meta, false);
             return;
         }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem, time::Instant};
 use roaring::RoaringBitmap;
 
 use super::{
-    Notice, Phase, Progress, Rejection, Rollout, Settling, Standing, StreamId,
+    Doubt, Notice, Phase, Progress, Rejection, Rollout, Settling, Standing, StreamId,
     roster::{ProxyIndex, Roster},
 };
 
@@ -51,6 +51,9 @@ pub(super) struct Entry {
     pub(super) generation: i64,
     phase: Phase,
     pub(super) processed: bool,
+    pub(super) doubt: Option<Doubt>,
+    /// The total at which counting stopped. `proxies` then stays as it was.
+    frozen: Option<u64>,
     /// Stays set for the generation once it has reached everybody.
     pub(super) converged: bool,
     pub(super) unfinished_since: Option<Instant>,
@@ -74,6 +77,8 @@ impl Default for Entry {
             generation: 0,
             phase: Phase::Served,
             processed: false,
+            doubt: None,
+            frozen: None,
             converged: false,
             unfinished_since: None,
             overdue: false,
@@ -92,12 +97,26 @@ impl Entry {
         (self.generation, self.phase) = (generation, phase);
         (self.processed, self.converged, self.restarted) = (false, false, true);
         self.streams.set_all_pending();
+        self.doubt = None;
+        if self.frozen.take().is_some() {
+            self.proxies = Tally::default();
+        }
         self.proxies.set_all_pending();
         self.timed.clear();
         self.new_acks = 0;
         for stream in mem::take(&mut self.newcomers) {
             self.recount(roster.proxy_of(StreamId(stream)), roster);
         }
+    }
+
+    /// Returns the streams that it no longer follows.
+    pub(super) fn freeze(&mut self, total: u64) -> RoaringBitmap {
+        (self.frozen, self.processed, self.doubt) = (Some(total), true, None);
+        mem::take(&mut self.streams).all
+    }
+
+    fn counts(&self) -> (u64, u64) {
+        self.frozen.map_or((self.proxies.acked.len(), self.proxies.all.len()), |total| (total, total))
     }
 
     pub(super) fn standing(&self, stream: StreamId) -> Option<Standing> {
@@ -136,7 +155,11 @@ impl Entry {
 
     /// Unlike the count, this makes no allowance for newcomers.
     pub(super) fn standing_of(&self, proxy: ProxyIndex, roster: &Roster) -> Option<Standing> {
-        self.worst(proxy, roster, |_| true)
+        match (&self.doubt, self.frozen) {
+            (Some(_), _) => Some(Standing::Pending),
+            (None, Some(_)) => self.proxies.get(proxy),
+            (None, None) => self.worst(proxy, roster, |_| true),
+        }
     }
 
     /// The worst of the proxy's live streams, or else of its closed ones.
@@ -154,32 +177,33 @@ impl Entry {
     pub(super) fn conclude(&mut self, whole: bool, now: Instant, mut notify: impl FnMut(Notice)) {
         let restarted = mem::take(&mut self.restarted);
         let since = self.unfinished_since.filter(|_| !restarted).unwrap_or(now);
-        let (acked, total) = (self.proxies.acked.len(), self.proxies.all.len());
+        let (acked, total) = self.counts();
+        let is_sure = self.doubt.is_none();
         let served = self.phase == Phase::Served;
         for _ in 0..mem::take(&mut self.new_acks) {
             if served {
                 notify(Notice::Acked { after: now - since });
             }
         }
-        let reached_all = whole && self.processed && served && total > 0 && acked == total;
+        let reached_all = whole && is_sure && self.processed && served && total > 0 && acked == total;
         if reached_all && !self.converged {
             self.converged = true;
             self.timed.clear();
             notify(Notice::Converged { after: now - since });
         }
         let invalid = matches!(self.phase, Phase::Invalid { .. });
-        let unfinished = !invalid && (acked < total || (served && total > 0 && !self.converged));
+        let unfinished = !invalid && (!is_sure || acked < total || (served && total > 0 && !self.converged));
         self.unfinished_since = unfinished.then_some(since);
         self.overdue &= unfinished && !restarted;
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        self.phase == Phase::Deleted && self.processed && self.streams.all.is_empty()
+        self.phase == Phase::Deleted && self.processed && self.doubt.is_none() && self.streams.all.is_empty()
     }
 
     pub(super) fn rollout(&self, roster: &Roster, names: usize) -> Rollout {
-        let mut progress =
-            Progress { acked: self.proxies.acked.len(), total: self.proxies.all.len(), rejected: 0 };
+        let (acked, total) = self.counts();
+        let mut progress = Progress { acked, total, rejected: 0 };
         let mut behind = &self.proxies.all - &self.proxies.acked;
         let mut rejections = Vec::new();
         let mut blocked = None;
@@ -211,6 +235,7 @@ impl Entry {
             phase: self.phase,
             progress,
             settling,
+            doubt: self.doubt.clone(),
             overdue: self.overdue || self.converged,
             joining,
             waiting_for: behind.into_iter().map(str::to_owned).collect(),

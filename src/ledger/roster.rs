@@ -30,6 +30,7 @@ pub(super) struct Roster {
     streams: HashMap<StreamId, Stream>,
     connected: HashMap<&'static str, RoaringBitmap>,
     introduced: RoaringBitmap,
+    excluded: RoaringBitmap,
     last_proxy: u32,
     last_stream: u32,
 }
@@ -62,6 +63,10 @@ impl Roster {
         self.introduced.extend(self.streams.get(&id).map(|stream| stream.proxy));
     }
 
+    pub(super) fn exclude(&mut self, id: StreamId) {
+        self.excluded.extend(self.streams.get(&id).map(|stream| stream.proxy));
+    }
+
     pub(super) fn mature(&mut self, id: StreamId) {
         self.streams.entry(id).and_modify(|stream| stream.newcomer_until = None);
     }
@@ -85,6 +90,7 @@ impl Roster {
             self.indexes.remove(&proxy.name);
             self.proxies.remove(&stream.proxy);
             self.introduced.remove(stream.proxy);
+            self.excluded.remove(stream.proxy);
         }
         stream.newcomer_until
     }
@@ -137,6 +143,6 @@ impl Roster {
     }
 
     pub(super) fn len(&self) -> u64 {
-        self.proxies.len() as u64
+        self.proxies.len() as u64 - self.excluded.len()
     }
 }

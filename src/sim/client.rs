@@ -102,13 +102,14 @@ async fn converse(
 ) -> anyhow::Result<()> {
     let (requests, outbox) = mpsc::channel(16);
     let protocol = proxy.lock().protocol();
-    let mut updates = open(server, protocol, outbox).await?;
     let mut node = Some(node);
-    let mut asks = proxy.lock().connect();
+    // Some servers answer the call only once they have been asked something.
+    let opening = proxy.lock().connect();
+    for ask in opening {
+        requests.send(Ask { node: node.take(), ..ask }).await?;
+    }
+    let mut updates = open(server, protocol, outbox).await?;
     loop {
-        for ask in asks {
-            requests.send(Ask { node: node.take(), ..ask }).await?;
-        }
         let Some(update) = updates.try_next().await? else { return Ok(()) };
         let pace = *paces.wait_for(|pace| *pace != Pace::Held).await?;
         if let Pace::After(delay) = pace
@@ -116,6 +117,9 @@ async fn converse(
         {
             tokio::time::sleep(delay).await;
         }
-        asks = proxy.lock().handle(update);
+        let asks = proxy.lock().handle(update);
+        for ask in asks {
+            requests.send(ask).await?;
+        }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     ledger::ObjectId,
-    object::{Meta, Name},
+    object::{Meta, Name, Pace},
     verdict::{
         Reason,
         conditions::{self, Claim, PASSED_VALIDATION, Status},
@@ -69,6 +69,8 @@ pub enum Outcome {
 struct Tracked {
     generation: i64,
     opted_out: bool,
+    is_shared: bool,
+    pace: Pace,
     resource_version: String,
     stored: Status,
     /// Versions that our own writes have replaced, which the watch may have yet to show.
@@ -88,10 +90,10 @@ struct Tracked {
 
 impl Tracked {
     fn desired(&self, base: &Status, claim: Claim<'_>, time: &str) -> Status {
-        match (self.opted_out, claim.owned) {
+        match (self.opted_out, self.is_shared) {
             (false, _) => base.with(claim, time),
-            (true, true) => base.opted_out(self.generation),
-            (true, false) => base.cleaned(),
+            (true, false) => base.opted_out(self.generation),
+            (true, true) => base.cleaned_if_shared(),
         }
     }
 
@@ -106,6 +108,14 @@ impl Tracked {
         believed.patch_to(&next)?;
         let (before, after) = (believed.reason_at(self.generation), next.reason_at(self.generation));
         let validation = |status| conditions::find(Status::conditions(status), PASSED_VALIDATION);
+        if self.pace.is_costly
+            && !self.opted_out
+            && before == after
+            && validation(believed) == validation(&next)
+            && before != Some(Reason::UpToDate)
+        {
+            return None;
+        }
         Some(if self.opted_out || (before != after && after.is_some_and(Reason::is_final)) {
             Lane::Final
         } else if after == Some(Reason::UpToDate) && validation(believed) == validation(&next) {
@@ -149,6 +159,8 @@ impl Queue {
         }
         if tracked.generation != meta.generation {
             (tracked.progress_writes, tracked.truce_until) = (0, None);
+            // A controller that rewrites a shared status once per edit is not fighting.
+            tracked.fight.take_if(|_| tracked.is_shared);
         } else if known && !tracked.in_flight && !tracked.stored.agrees_with(&meta.status) {
             let blows = tracked.fight.filter(|(_, last)| now - *last < PEACE).map_or(0, |(blows, _)| blows);
             tracked.fight = Some((blows.saturating_add(1), now));
@@ -162,6 +174,7 @@ impl Queue {
             tracked.rejected_generation = Some(meta.generation);
         }
         (tracked.generation, tracked.opted_out, tracked.retry_at) = (meta.generation, meta.opted_out, None);
+        (tracked.is_shared, tracked.pace) = (!meta.name.kind.owned, meta.pace);
         (tracked.resource_version, tracked.stored) = (version.clone(), meta.status.clone());
         tracked.outdated.clear();
     }
@@ -183,6 +196,12 @@ impl Queue {
                     self.update_interval * MAX_PROGRESS_INTERVALS,
                 ),
                 Lane::Recount => self.update_interval,
+            };
+            let is_held = tracked.pace.is_costly || tracked.stored.reason_at(tracked.generation).is_none();
+            let wait = if lane == Lane::Progress && is_held && claim.verdict.applies {
+                wait.max(tracked.pace.hold)
+            } else {
+                wait
             };
             let due = tracked
                 .slot

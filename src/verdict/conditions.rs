@@ -80,7 +80,7 @@ impl Status {
             && self.reason_at(verdict.generation).is_some_and(|stored| {
                 stored == verdict.reason || (verdict.reason == Reason::Settling && stored != Reason::Invalid)
             });
-        if !stored_stands {
+        if verdict.applies && !stored_stands {
             let (reason, message) = (verdict.reason.as_str(), verdict.message.as_str());
             set(RECONCILED, Some(Condition { status: verdict.reason.status(), reason, message }));
             if claim.owned {
@@ -103,6 +103,22 @@ impl Status {
         let mut next = self.clone();
         next.0.retain(|name, _| !OUR_FIELDS.contains(&name.as_str()));
         next.set("conditions", self.conditions().iter().filter(|c| !is_ours(c)).cloned().collect());
+        next
+    }
+
+    /// Likewise, where the fields that kstatus reads may be another writer's. Ours come with our reasons,
+    /// or with the count.
+    #[must_use]
+    pub fn cleaned_if_shared(&self) -> Self {
+        let has_our_reason =
+            |ty| find(self.conditions(), ty).and_then(|c| Reason::parse(c["reason"].as_str()?)).is_some();
+        if self.field("proxies").is_string() || has_our_reason(RECONCILING) || has_our_reason(STALLED) {
+            return self.cleaned();
+        }
+        let mut next = self.clone();
+        let others =
+            self.conditions().iter().filter(|c| c["type"] != RECONCILED && c["type"] != PASSED_VALIDATION);
+        next.set("conditions", others.cloned().collect());
         next
     }
 

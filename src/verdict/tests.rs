@@ -11,6 +11,7 @@ fn rollout(acked: u64, total: u64) -> Rollout {
         phase: Phase::Served,
         progress: Progress { acked, total, rejected: 0 },
         settling: None,
+        doubt: None,
         overdue: false,
         joining: false,
         waiting_for: Vec::new(),

@@ -58,6 +58,9 @@ impl Waiter {
         if let Some(error) = &view.source_error {
             return Step::Waiting(format!("What is served may be out of date: {error}"));
         }
+        if !view.is_pushed() {
+            return self.judge_validation(view, awaited);
+        }
         let Some(said) = view.reconciled().filter(|said| said.generation >= awaited) else {
             return Step::Waiting(if view.generation < awaited {
                 format!("It is still at generation {}.", view.generation)
@@ -66,6 +69,12 @@ impl Waiter {
             });
         };
 
+        if self.goal.strict
+            && said.status == "True"
+            && view.validation().is_none_or(|v| v.generation < said.generation)
+        {
+            return Step::Waiting(format!("{} It has not been validated yet.", said.message));
+        }
         let findings = view.validation().filter(|v| v.generation == said.generation && v.reason != "Valid");
         let mut message = said.message.to_owned();
         if said.generation > awaited {
@@ -75,8 +84,8 @@ impl Waiter {
             format!("{message} {}: {}", findings.reason, findings.message)
         });
         let reason = Reason::parse(said.reason);
-        let progress = view.progress.or_else(|| count_in(said.message));
-        let (reached, out_of_reach) = match (&view.proxy, progress) {
+
+        let (reached, out_of_reach) = match (&view.proxy, view.progress) {
             (Some(proxy), _) => (proxy.up_to_date, proxy.error.is_some()),
             (None, _) if said.status == "True" => (true, false),
             (None, _) if reason == Some(Reason::NoProxies) => (self.goal.allow_empty, false),
@@ -109,16 +118,24 @@ impl Waiter {
         }
     }
 
+    /// For a kind that goes to no proxy, there is only its validation to wait for.
+    fn judge_validation(&self, view: &View, awaited: i64) -> Step {
+        match view.validation().filter(|said| said.generation >= awaited) {
+            None => Step::Waiting(format!("No status has been written for generation {awaited} yet.")),
+            Some(said) if said.reason == "Valid" => {
+                Step::Done("It is valid, and goes to no proxy.".to_owned())
+            }
+            Some(said) => {
+                let message = format!("It goes to no proxy. {}: {}", said.reason, said.message);
+                if self.goal.strict { Step::Failed(message) } else { Step::Done(message) }
+            }
+        }
+    }
+
     #[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
     fn is_enough(&self, proxies: u64, total: u64) -> bool {
         total > 0 && proxies as f64 / total as f64 >= self.goal.threshold
     }
-}
-
-/// A status that is not ours as a whole has the count only at the start of the message.
-fn count_in(message: &str) -> Option<Progress> {
-    let (acked, total) = message.split_once(' ')?.0.split_once('/')?;
-    Some(Progress { acked: acked.parse().ok()?, total: total.parse().ok()?, rejected: 0 })
 }
 
 fn judge_deletion(view: Option<&View>) -> Step {
@@ -130,7 +147,9 @@ fn judge_deletion(view: Option<&View>) -> Step {
         Some(View { progress: Some(Progress { total, .. }), .. }) => {
             Step::Waiting(format!("Deleted; proxies that still hold it: {total}."))
         }
-        Some(_) => Step::Waiting("Deleted; waiting for proxies to reconnect.".to_owned()),
+        Some(view) => {
+            Step::Waiting(format!("Deleted. {}", view.reconciled().map_or("", |said| said.message)))
+        }
         None => Step::Done("Deleted, and no proxy holds it.".to_owned()),
     }
 }
