@@ -6,6 +6,7 @@ mod support;
 mod analysis;
 mod cluster;
 mod envoy;
+mod istio;
 mod proxies;
 mod resilience;
 mod status;

@@ -1,0 +1,115 @@
+//! A real istiod on loopback.
+
+use std::{
+    fs,
+    io::{self, Write},
+    net::TcpStream,
+    process::Command,
+};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Kube, Setup};
+use crate::{
+    component,
+    support::{eventually, free_port, http_as, process::Process},
+};
+
+pub(super) struct Istiod {
+    pub(super) process: Process,
+    pub(super) xds: u16,
+    pub(super) monitoring: u16,
+    name: String,
+    secure: u16,
+    http: u16,
+    command: Command,
+    _directory: TempDir,
+}
+
+impl Istiod {
+    pub(super) fn start(kube: &Kube, index: usize, setup: Setup) -> Self {
+        let (directory, name) = (TempDir::new().unwrap(), format!("istiod-{index}"));
+        let [xds, monitoring, secure, http] = [(); 4].map(|()| free_port());
+        fs::write(directory.path().join("mesh.yaml"), "enableAutoMtls: false\n").unwrap();
+        let mut command = component("ISTIOD_BIN");
+        command.env_clear().current_dir(directory.path()).env("POD_NAME", &name).envs([
+            ("POD_NAMESPACE", "istio-system"),
+            // It would otherwise ask the metadata addresses of several clouds where it runs.
+            ("CLOUD_PLATFORM", "none"),
+            ("INJECT_ENABLED", "false"),
+            ("VALIDATION_WEBHOOK_CONFIG_NAME", ""),
+            ("ENABLE_LEADER_ELECTION", "false"),
+            // Upstream Envoy lacks Istio's own filters.
+            ("PILOT_ENABLE_METADATA_EXCHANGE", "false"),
+            ("PILOT_ENABLE_ALPN_FILTER", "false"),
+        ]);
+        command.envs(setup.env.iter().copied()).arg("discovery").args([
+            format!("--kubeconfig={}", kube.cluster.kubeconfig("admin").display()),
+            format!("--grpcAddr=127.0.0.1:{xds}"),
+            format!("--httpAddr=127.0.0.1:{http}"),
+            format!("--monitoringAddr=127.0.0.1:{monitoring}"),
+        ]);
+        command.args(["--meshConfig=mesh.yaml", "--httpsAddr=", "--ctrlz_port=0", "--shutdownDuration=1s"]);
+        if setup.tls {
+            command.arg(format!("--secureGRPCAddr=127.0.0.1:{secure}"));
+        } else {
+            command
+                .arg("--secureGRPCAddr=")
+                .envs([("ENABLE_CA_SERVER", "false"), ("PILOT_CERT_PROVIDER", "none")]);
+        }
+        let process = Process::spawn(&mut command);
+        let istiod = Self { process, xds, monitoring, name, secure, http, command, _directory: directory };
+        istiod.await_ready();
+        istiod
+    }
+
+    fn await_ready(&self) {
+        eventually("a ready istiod", || matches!(http_as("localhost", self.http, "/ready"), Ok((200, _))));
+    }
+
+    pub(super) fn start_again(&mut self) {
+        self.process = Process::spawn(&mut self.command);
+        self.await_ready();
+    }
+
+    /// Puts it behind the Service `istiod`. Only a slice of host names may hold a loopback address.
+    pub(super) fn publish(&self, kube: &Kube) {
+        kube.cluster.apply(json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": self.name, "namespace": "istio-system", "labels": {"kubernetes.io/service-name": "istiod"}},
+            "addressType": "FQDN",
+            "endpoints": [{"addresses": ["127.0.0.1"], "targetRef": {"kind": "Pod", "name": self.name}}],
+            "ports": [{"name": "https-dns", "port": self.secure}, {"name": "http-monitoring", "port": self.monitoring}],
+        }));
+    }
+
+    /// HTTP/1.0, so that the reply is not chunked.
+    pub(super) fn page(&self, path: &str) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.monitoring)).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        io::read_to_string(stream).unwrap().split_once("\r\n\r\n").unwrap().1.to_owned()
+    }
+
+    /// The sum of a metric over all its labels.
+    pub(super) fn total(&self, name: &str) -> f64 {
+        let metrics = self.page("/metrics");
+        let lines = metrics
+            .lines()
+            .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{'])));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// The lines of its metrics that move when it is told of a change, or pushes.
+    pub(super) fn activity(&self) -> Vec<String> {
+        let series =
+            ["pilot_inbound_updates", "pilot_pushcontext_init_seconds_count", "pilot_proxy_queue_time_count"];
+        let metrics = self.page("/metrics");
+        metrics
+            .lines()
+            .filter(|line| series.iter().any(|name| line.starts_with(name)))
+            .map(str::to_owned)
+            .collect()
+    }
+}
