@@ -12,6 +12,7 @@ pub mod analysis;
 pub mod api;
 #[doc(hidden)]
 pub mod app;
+mod backoff;
 #[doc(hidden)]
 pub mod check;
 #[doc(hidden)]

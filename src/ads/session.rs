@@ -28,6 +28,7 @@ use super::{
     wire::Protocol,
 };
 use crate::{
+    backoff::doubled,
     ledger::ObjectId,
     resource::{Key, ResourceType},
 };
@@ -39,7 +40,7 @@ const MAX_BACKOFF: Duration = Duration::from_mins(5);
 
 /// How long refused content waits after its `attempts`-th refusal.
 fn backoff(attempts: u32) -> Duration {
-    FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1))).min(MAX_BACKOFF)
+    doubled(FIRST_BACKOFF, attempts.saturating_sub(1), MAX_BACKOFF)
 }
 
 /// How far a stream is in saying what it wants.

@@ -9,6 +9,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
+    backoff::doubled,
     ledger::ObjectId,
     object::{Meta, Name, Pace},
     verdict::{
@@ -132,10 +133,6 @@ pub struct Queue {
     lanes: [BTreeSet<(Instant, ObjectId)>; 3],
     paused_until: Option<Instant>,
     warned_of_pruning: bool,
-}
-
-fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(times)).min(limit)
 }
 
 impl Queue {
