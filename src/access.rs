@@ -7,6 +7,7 @@ mod denial;
 mod dialer;
 mod grpc;
 mod guard;
+mod idle;
 mod listener;
 pub mod pem;
 mod review;
@@ -24,6 +25,7 @@ pub use self::{
     dialer::Dialer,
     grpc::Protected,
     guard::{Bearer, Caller, Guard, Need},
+    idle::count_calls,
     listener::Listener,
     settings::{Door, Settings},
     spiffe::Unfit,

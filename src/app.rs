@@ -19,6 +19,7 @@ use crate::{
     engine::Engine,
     envoy::Schema,
     hub::Hub,
+    intake::MAX_QUERY,
     istio,
     object::{Kind, XDS_CONFIG},
     proto::report::reporting_server,
@@ -169,7 +170,9 @@ impl App {
         let origin = match store {
             Store::Directory(root) => {
                 let (rescans, requests) = mpsc::channel(64);
-                app.spawn_until_stop(Directory::open(hub.clone(), schema, &root).await?.run(requests));
+                app.spawn_until_stop(
+                    Directory::open(hub.clone(), schema.clone(), &root).await?.run(requests),
+                );
                 Origin::Directory(rescans)
             }
             Store::Cluster(client) => {
@@ -194,7 +197,7 @@ impl App {
                 if let Some((settings, foreign)) = istio.zip(foreign.clone()) {
                     app.spawn_until_stop(cluster.clone().observe_istio(settings, foreign));
                 }
-                app.tasks.spawn(cluster.follow_configs(schema, ads, foreign.clone()));
+                app.tasks.spawn(cluster.follow_configs(schema.clone(), ads, foreign.clone()));
                 Origin::Cluster(client)
             }
         };
@@ -203,15 +206,22 @@ impl App {
         if let Some(listener) = metrics {
             app.serve_http(Listener::plain(listener), api.probes());
         }
-        app.open_doors(doors, [xds, grpc, http], &api).await;
+        app.open_doors(doors, [xds, grpc, http], &api, &schema).await;
         Ok(app)
     }
 
-    async fn open_doors(&mut self, doors: Doors, [xds, grpc, http]: [Listener; 3], api: &Api) {
+    async fn open_doors(
+        &mut self,
+        doors: Doors,
+        [xds, grpc, http]: [Listener; 3],
+        api: &Api,
+        schema: &Schema,
+    ) {
         let (hub, leave, stop) = (self.hub.clone(), self.leave.clone(), self.stop.clone());
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status("", ServingStatus::NotServing).await;
-        let ads = Routes::new(Ads::new(hub.clone(), self.shedding.clone())).add_service(health_service);
+        let ads = Routes::new(Ads::new(hub.clone(), self.shedding.clone(), schema))
+            .add_service(health_service.max_decoding_message_size(MAX_QUERY));
         let server = Server::builder().initial_stream_window_size(ads::service::REQUEST_WINDOW);
         let server = self.shedding.max_age.into_iter().fold(server, Server::max_connection_age);
         self.serve_grpc(server, xds, ads, leave.clone());
@@ -260,7 +270,7 @@ impl App {
             set(ServingStatus::NotServing).await;
             std::future::pending::<()>().await;
         });
-        routes.add_service(service)
+        routes.add_service(service.max_decoding_message_size(MAX_QUERY))
     }
 
     pub fn hub(&self) -> &Arc<Hub> {
@@ -300,7 +310,7 @@ impl App {
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
             .max_concurrent_streams(STREAMS_PER_CONNECTION)
-            .add_routes(routes)
+            .add_routes(access::count_calls(routes.into_axum_router()).into())
             .serve_with_incoming_shutdown(listener.incoming().map_ok(Batching::new), end.cancelled_owned());
         self.tasks.spawn(async move {
             _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
@@ -308,8 +318,9 @@ impl App {
     }
 
     fn serve_http(&mut self, listener: Listener, router: axum::Router) {
-        let server = axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())
-            .with_graceful_shutdown(self.stop.clone().cancelled_owned());
+        let server =
+            axum::serve(listener, access::count_calls(router).into_make_service_with_connect_info::<Peer>())
+                .with_graceful_shutdown(self.stop.clone().cancelled_owned());
         self.tasks.spawn(async move {
             _ = server.await.inspect_err(|error| tracing::error!(%error, "the HTTP server failed"));
         });

@@ -32,6 +32,8 @@ pub mod goal;
 #[doc(hidden)]
 pub mod hub;
 #[doc(hidden)]
+pub mod intake;
+#[doc(hidden)]
 pub mod istio;
 #[doc(hidden)]
 pub mod leadership;

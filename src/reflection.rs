@@ -3,7 +3,7 @@
 use tonic::service::Routes;
 use tonic_reflection::server::Builder;
 
-use crate::{envoy, proto::report};
+use crate::{envoy, intake::MAX_QUERY, proto::report};
 
 /// Envoy's descriptors have many more, which this port does not serve.
 const SERVICES: [&str; 4] = [
@@ -21,7 +21,11 @@ pub(crate) fn add_to(others: Routes) -> Routes {
         SERVICES.into_iter().fold(builder, Builder::with_service_name)
     };
     let older = builder().register_encoded_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET);
-    let reflection = Routes::new(builder().build_v1().expect("the descriptors are built in"))
-        .add_service(older.build_v1alpha().expect("the descriptors are built in"));
+    let reflection = Routes::new(
+        builder().build_v1().expect("the descriptors are built in").max_decoding_message_size(MAX_QUERY),
+    )
+    .add_service(
+        older.build_v1alpha().expect("the descriptors are built in").max_decoding_message_size(MAX_QUERY),
+    );
     reflection.into_axum_router().fallback_service(others.into_axum_router()).into()
 }

@@ -20,8 +20,13 @@ impl Usage {
 
     /// The most that it has had resident.
     pub(crate) fn peak_mib(self) -> f64 {
+        self.mib("VmHWM:")
+    }
+
+    /// A figure of `/proc/PID/status`.
+    pub(crate) fn mib(self, label: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
         kib.unwrap().trim().parse::<f64>().unwrap() / 1024.0
     }
 

@@ -15,7 +15,7 @@ use tokio::{
     time::Sleep,
 };
 
-use super::Unfit;
+use super::{Unfit, idle::Activity};
 
 /// It is among the extensions of each request.
 #[derive(Clone, Debug)]
@@ -24,11 +24,12 @@ pub struct Peer {
     pub is_encrypted: bool,
     /// What its certificate gives it. `None` where no certificate is asked for.
     pub namespace: Option<Result<Arc<str>, Unfit>>,
+    pub(super) activity: Option<Arc<Activity>>,
 }
 
 impl Peer {
     pub(super) fn plain(address: SocketAddr) -> Self {
-        Self { address, is_encrypted: false, namespace: None }
+        Self { address, is_encrypted: false, namespace: None, activity: None }
     }
 
     /// From a request that tonic or axum took.
@@ -53,6 +54,13 @@ impl Connection {
     pub(super) fn new(io: impl Io, peer: Peer, life: Option<Duration>) -> Self {
         Self { io: Box::pin(io), peer, expiry: life.map(|life| Box::pin(tokio::time::sleep(life))) }
     }
+
+    fn check_activity(&self, cx: &Context<'_>) -> io::Result<()> {
+        if self.peer.activity.as_ref().is_some_and(|activity| activity.must_close(cx)) {
+            return Err(io::Error::other("the connection has been idle for too long"));
+        }
+        Ok(())
+    }
 }
 
 impl tonic::transport::server::Connected for Connection {
@@ -73,12 +81,14 @@ impl AsyncRead for Connection {
             tracing::debug!(peer = %self.peer.address, "closing a connection whose certificate is no good any more");
             return Poll::Ready(Err(io::Error::other("the client's certificate is no good any more")));
         }
+        self.check_activity(cx)?;
         self.io.as_mut().poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.check_activity(cx)?;
         self.io.as_mut().poll_write(cx, buf)
     }
 
@@ -87,6 +97,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.check_activity(cx)?;
         self.io.as_mut().poll_write_vectored(cx, bufs)
     }
 
@@ -95,6 +106,7 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_activity(cx)?;
         self.io.as_mut().poll_flush(cx)
     }
 

@@ -19,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::{
     Connection, Door, Peer, Unfit,
+    idle::{Idlers, MAX_IDLE},
     spiffe::Leaf,
     tls::{Loaded, Tls},
 };
@@ -29,6 +30,9 @@ const MAX_HANDSHAKES: usize = 8192;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A proxy with an unfit certificate stays this long, to be told why: a TLS alert has no text.
 const UNFIT_LIFE: Duration = Duration::from_secs(20);
+/// For idle connections that have had their time.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+const LOOK_WHEN_FULL: Duration = Duration::from_millis(5);
 /// The first byte of a TLS connection. No HTTP request starts with it.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -40,6 +44,8 @@ pub struct Listener {
     unfinished: BTreeMap<u64, AbortHandle>,
     arrivals: u64,
     max_handshakes: usize,
+    idlers: Arc<Idlers>,
+    max_idle: usize,
     complaints: DefaultDirectRateLimiter,
 }
 
@@ -52,6 +58,8 @@ impl Listener {
             unfinished: BTreeMap::new(),
             arrivals: 0,
             max_handshakes: MAX_HANDSHAKES,
+            idlers: Arc::default(),
+            max_idle: MAX_IDLE,
             complaints: RateLimiter::direct(COMPLAINTS),
         }
     }
@@ -65,7 +73,19 @@ impl Listener {
         stream::unfold(self, async |mut listener| Some((Ok(listener.next().await), listener)))
     }
 
+    /// While the port is full of idle connections, newer ones wait in the kernel's queue.
     async fn next(&mut self) -> Connection {
+        loop {
+            if !self.idlers.make_room(self.max_idle) {
+                tokio::time::sleep(LOOK_WHEN_FULL).await;
+            } else if let Ok(mut connection) = tokio::time::timeout(LOOK_EVERY, self.arrival()).await {
+                connection.peer.activity = Some(self.idlers.admit());
+                return connection;
+            }
+        }
+    }
+
+    async fn arrival(&mut self) -> Connection {
         loop {
             tokio::select! {
                 (tcp, address) = axum::serve::Listener::accept(&mut self.socket) => {
@@ -128,7 +148,7 @@ async fn handshake(door: Door, tls: &Loaded, tcp: TcpStream, address: SocketAddr
     }
     let config = tls.server(door).ok_or_else(|| io::Error::other("there is no --tls-ca"))?;
     let stream = TlsAcceptor::from(config).accept(tcp).await?;
-    let peer = Peer { address, is_encrypted: true, namespace: None };
+    let peer = Peer { is_encrypted: true, ..Peer::plain(address) };
     if door != Door::Xds {
         return Ok(Connection::new(stream, peer, None));
     }
@@ -165,11 +185,14 @@ impl Connected<IncomingStream<'_, Listener>> for Peer {
 
 #[cfg(test)]
 mod tests {
-    use futures::StreamExt;
+    use futures::{FutureExt, StreamExt};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::access::Settings;
+    use crate::access::{
+        Settings,
+        idle::{Call, HEAD_START, IDLE_TIMEOUT},
+    };
 
     #[tokio::test]
     async fn silent_connections_give_way_to_newer_ones_and_then_time_out() {
@@ -194,5 +217,29 @@ mod tests {
         let mut incoming = std::pin::pin!(listener.incoming());
         assert!(tokio::time::timeout(HANDSHAKE_TIMEOUT * 2, incoming.next()).await.is_err());
         assert_eq!(silent.read(&mut [0]).await.unwrap(), 0);
+    }
+
+    #[tokio::test]
+    async fn idle_connections_give_way_and_time_out_but_one_with_a_call_stays() {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let mut listener = Listener { max_idle: 2, ..Listener::plain(socket) };
+        let _clients = [(); 4].map(|()| std::net::TcpStream::connect(address).unwrap());
+        let is_closed = |connection: &mut Connection| connection.read(&mut [0]).now_or_never().is_some();
+        let mut busy = listener.next().await;
+        let call = Call::start(busy.peer.activity.clone().unwrap());
+        let start = tokio::time::Instant::now();
+        let (mut older, mut newer) = (listener.next().await, listener.next().await);
+
+        tokio::time::pause();
+        let _last = listener.next().await;
+        assert!(start.elapsed() >= HEAD_START && is_closed(&mut older));
+        assert!(tokio::time::timeout(IDLE_TIMEOUT * 2, listener.next()).await.is_err());
+        assert!(is_closed(&mut newer) && !is_closed(&mut busy));
+        drop(call);
+        assert!(tokio::time::timeout(IDLE_TIMEOUT / 2, listener.next()).await.is_err());
+        assert!(!is_closed(&mut busy));
+        assert!(tokio::time::timeout(IDLE_TIMEOUT, listener.next()).await.is_err());
+        assert!(is_closed(&mut busy));
     }
 }

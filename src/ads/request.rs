@@ -24,6 +24,8 @@ use crate::{access::Unfit, resource::ResourceType, text};
 pub const MAX_MESSAGE: usize = 16 << 20;
 /// The most names that a stream may subscribe to in one type.
 pub const MAX_NAMES: usize = 100_000;
+/// In all the lists and maps of a request. One in delta has three lists of names, and a node.
+pub(super) const MAX_ENTRIES: usize = 4 * MAX_NAMES;
 const MAX_NAME: usize = 1024;
 const MAX_NODE_ID: usize = 512;
 const MAX_NAMESPACE: usize = 63;
@@ -52,12 +54,12 @@ pub enum Refusal {
     BadLabels,
     #[error("the request has no type_url, which ADS needs")]
     NoType,
-    #[error("the message is too large: the limit is {MAX_MESSAGE} bytes")]
-    LargeMessage,
     #[error("a resource name is longer than {MAX_NAME} bytes")]
     LongName,
     #[error("the subscription has more than {MAX_NAMES} names")]
     TooManyNames,
+    #[error("the subscription has more than {MAX_MESSAGE} bytes of names")]
+    LargeSubscription,
     #[error("the server is at its limit of {0} streams: raise --max-streams")]
     TooManyStreams(usize),
 }

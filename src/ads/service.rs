@@ -17,17 +17,17 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::StreamBody;
+use prost_reflect::MessageDescriptor;
 use tokio::sync::Semaphore;
-use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
-use tonic_prost::ProstDecoder;
+use tonic::{Code, Status, body::Body, server::NamedService};
 
 use self::conversation::{Conversation, Said};
 use super::{
     Protocol,
-    request::{MAX_MESSAGE, Refusal},
+    request::{MAX_ENTRIES, MAX_MESSAGE, Refusal},
     shedding::Shedding,
 };
-use crate::{access::Peer, hub::Hub, logging::COMPLAINTS};
+use crate::{access::Peer, envoy::Schema, hub::Hub, intake::Intake, logging::COMPLAINTS};
 
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
@@ -40,6 +40,9 @@ pub struct Ads {
     complaints: Arc<DefaultDirectRateLimiter>,
     /// Streams that the engine does not count yet: they have not spoken, or the store is still loading.
     lobby: Arc<Semaphore>,
+    intake: Intake,
+    /// Of state-of-the-world, and of delta.
+    request_types: Arc<[MessageDescriptor; 2]>,
 }
 
 impl NamedService for Ads {
@@ -59,7 +62,7 @@ impl tower::Service<http::Request<Body>> for Ads {
         let (head, body) = request.into_parts();
         let certified = match Peer::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
             Ok(namespace) => namespace,
-            Err(unfit) => return ready(Ok(self.refuse("", unfit.into()).into_http())),
+            Err(unfit) => return ready(Ok(self.refuse("", Refusal::from(unfit)).into_http())),
         };
         ready(Ok(match head.uri.path().rsplit('/').next() {
             Some("StreamAggregatedResources") => {
@@ -76,7 +79,7 @@ impl tower::Service<http::Request<Body>> for Ads {
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
-            Refusal::LargeMessage | Refusal::TooManyNames | Refusal::TooManyStreams(_) => {
+            Refusal::TooManyNames | Refusal::LargeSubscription | Refusal::TooManyStreams(_) => {
                 Code::ResourceExhausted
             }
             Refusal::Certificate(_) => Code::Unauthenticated,
@@ -88,12 +91,14 @@ impl From<Refusal> for Status {
 }
 
 impl Ads {
-    pub fn new(hub: Arc<Hub>, shedding: Shedding) -> Self {
+    pub fn new(hub: Arc<Hub>, shedding: Shedding, schema: &Schema) -> Self {
         Self {
             hub,
             shedding,
             complaints: Arc::new(RateLimiter::direct(COMPLAINTS)),
             lobby: Arc::new(Semaphore::new(LOBBY)),
+            intake: Intake::new(MAX_MESSAGE, MAX_ENTRIES),
+            request_types: Arc::new(schema.discovery_requests()),
         }
     }
 
@@ -103,10 +108,10 @@ impl Ads {
         protocol: Protocol,
         certified: Option<Arc<str>>,
     ) -> http::Response<Body> {
-        let decoder = ProstDecoder::<R>::new(BufferSettings::new(256, 32 << 10));
-        let requests = Streaming::new_request(decoder, body, None, Some(MAX_MESSAGE));
+        let ty = self.request_types[usize::from(protocol == Protocol::Delta)].clone();
+        let requests = self.intake.messages(body, ty);
         // Boxed, so that what only the opening needs is freed after it.
-        let opening = Conversation::open(self.clone(), requests, protocol, certified).boxed();
+        let opening = Conversation::<R>::open(self.clone(), requests, protocol, certified).boxed();
         let responses = opening.map_ok(|conversation| {
             stream::try_unfold(conversation, async |mut conversation| {
                 let frames = conversation.next_response().await?.into_frames();
@@ -121,11 +126,12 @@ impl Ads {
         response
     }
 
-    fn refuse(&self, proxy: &str, refusal: Refusal) -> Status {
+    fn refuse(&self, proxy: &str, refusal: impl Into<Status>) -> Status {
+        let status = refusal.into();
         if self.complaints.check().is_ok() {
-            tracing::warn!(proxy, "stream refused: {refusal}");
+            tracing::warn!(proxy, "stream refused: {}", status.message());
         }
-        refusal.into()
+        status
     }
 }
 

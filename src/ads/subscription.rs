@@ -8,7 +8,7 @@ use std::{
 use ahash::HashSet;
 
 use super::{
-    request::{Interest, MAX_NAMES, Refusal},
+    request::{Interest, MAX_MESSAGE, MAX_NAMES, Refusal},
     sharing::{Print, SharedMap},
 };
 use crate::resource::ResourceType;
@@ -18,6 +18,8 @@ const WILDCARD: &str = "*";
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Subscription {
     pub(super) names: SharedMap<Arc<str>, ()>,
+    /// The length of all `names`.
+    bytes: usize,
     /// `names` has `*`.
     explicit_wildcard: bool,
     /// A stream that has never named a listener, or a cluster, wants them all.
@@ -62,6 +64,13 @@ impl Subscription {
         self.is_wildcard() || self.names(name)
     }
 
+    /// Returns whether the name was wanted before.
+    fn set(&mut self, name: &Arc<str>, is_wanted: bool) -> bool {
+        let was_wanted = self.names.set(name, is_wanted.then_some(())).is_some();
+        self.bytes = self.bytes + usize::from(is_wanted) * name.len() - usize::from(was_wanted) * name.len();
+        was_wanted
+    }
+
     pub(super) fn update(
         &mut self,
         ty: ResourceType,
@@ -78,7 +87,7 @@ impl Subscription {
                 let had = self.names.iter().map(|(name, ())| name);
                 difference.dropped.extend(had.filter(|name| !wanted.contains(&***name)).cloned());
                 for name in &difference.dropped {
-                    self.names.set(name, None);
+                    self.set(name, false);
                 }
                 let new = names.iter().filter(|name| !self.names(name));
                 difference.added.extend(new.map(|name| Arc::from(name.as_str())));
@@ -86,20 +95,23 @@ impl Subscription {
             Interest::Change { subscribe, unsubscribe, .. } => {
                 if first && ty.is_root() && subscribe.is_empty() {
                     // In delta it stays when names are added, until it is dropped by its own name.
-                    self.names.set(&WILDCARD.into(), Some(()));
+                    self.set(&WILDCARD.into(), true);
                 }
                 let unwanted = unsubscribe.iter().map(|name| Arc::from(name.as_str()));
-                difference.dropped.extend(unwanted.filter(|name| self.names.set(name, None).is_some()));
+                difference.dropped.extend(unwanted.filter(|name| self.set(name, false)));
                 // A name that is subscribed to again must be sent again.
                 difference.added.extend(subscribe.iter().map(|name| Arc::from(name.as_str())));
             }
         }
         for name in &difference.added {
-            self.names.set(name, Some(()));
+            self.set(name, true);
         }
         self.explicit_wildcard = self.names(WILDCARD);
         if self.names.len() > MAX_NAMES {
             return Err(Refusal::TooManyNames);
+        }
+        if self.bytes > MAX_MESSAGE {
+            return Err(Refusal::LargeSubscription);
         }
         difference.added.retain(|name| &**name != WILDCARD);
         difference.dropped.retain(|name| &**name != WILDCARD);

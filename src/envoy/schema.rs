@@ -1,6 +1,12 @@
 //! The message types that rollcall knows, and their field rules.
 
-use std::{collections::HashMap, fmt, fs, io, path::PathBuf};
+use std::{
+    collections::HashMap,
+    fmt,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use prost_reflect::{DescriptorError, DescriptorPool, MessageDescriptor};
 
@@ -9,6 +15,7 @@ use crate::resource::ResourceType;
 
 /// Envoy's API as an encoded `FileDescriptorSet`.
 pub const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+const MAX_SET: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -24,19 +31,32 @@ pub enum LoadError {
     Incompatible { path: PathBuf, ty: ResourceType },
 }
 
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut set = Vec::new();
+    File::open(path)?.take(MAX_SET + 1).read_to_end(&mut set)?;
+    if set.len() as u64 > MAX_SET {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_SET >> 20)));
+    }
+    Ok(set)
+}
+
 /// Envoy's API and any custom extension types. Load it once and share it.
 pub struct Schema {
     pool: DescriptorPool,
     /// By the message's full name, for those that have any.
     rules: HashMap<String, MessageRules>,
+    requests: [MessageDescriptor; 2],
 }
 
 impl Schema {
     /// Adds each `FileDescriptorSet` to the built-in types.
     pub fn load(extra_descriptor_files: &[PathBuf]) -> Result<Self, LoadError> {
         let mut pool = DescriptorPool::decode(BUILT_IN).expect("the build script wrote a complete set");
+        let requests = ["DiscoveryRequest", "DeltaDiscoveryRequest"].map(|name| {
+            pool.get_message_by_name(&format!("envoy.service.discovery.v3.{name}")).expect("it is built in")
+        });
         for path in extra_descriptor_files {
-            let set = fs::read(path).map_err(|cause| LoadError::Read { path: path.clone(), cause })?;
+            let set = read(path).map_err(|cause| LoadError::Read { path: path.clone(), cause })?;
             pool = descriptor_set::merge(pool, &set)
                 .map_err(|cause| LoadError::Decode { path: path.clone(), cause })?;
             if let Some(ty) = ResourceType::ALL.into_iter().find(|ty| by_url(&pool, ty.url()).is_none()) {
@@ -47,7 +67,12 @@ impl Schema {
             .all_messages()
             .filter_map(|message| Some((message.full_name().to_owned(), MessageRules::of(&message)?)))
             .collect();
-        Ok(Self { pool, rules })
+        Ok(Self { pool, rules, requests })
+    }
+
+    /// The requests of state-of-the-world and of delta.
+    pub fn discovery_requests(&self) -> [MessageDescriptor; 2] {
+        self.requests.clone()
     }
 
     pub(super) fn pool(&self) -> &DescriptorPool {

@@ -79,6 +79,10 @@ impl<'t> Builder<'t> {
 
     fn syntax_error(&self, line: usize, cause: &str) -> ParseError {
         let line = line.clamp(1, self.text.lines().count().max(1));
+        // The parser reads ahead in brackets, and so may meet a limit of its own before ours.
+        if cause.contains("recursion limit") {
+            return too_deep(self.lines_before + line);
+        }
         // The parser often notices a slip only a line or two later, or blames the line before it.
         let mut nearby = (1..).zip(self.text.lines()).skip(line.saturating_sub(3)).take(4);
         let hint = nearby
@@ -92,11 +96,7 @@ impl<'t> Builder<'t> {
         self.used.bytes += extent.bytes;
         self.used.depth = self.used.depth.max(extent.depth);
         if extent.depth > MAX_DEPTH {
-            return Err(ParseError::new(
-                "TooDeep",
-                line,
-                format!("nested more than {MAX_DEPTH} levels deep"),
-            ));
+            return Err(too_deep(line));
         }
         if self.used.values > MAX_VALUES || self.used.bytes > MAX_TEXT_BYTES {
             let cause = format!(
@@ -178,6 +178,10 @@ impl<'t> Builder<'t> {
             }
         }
     }
+}
+
+fn too_deep(line: usize) -> ParseError {
+    ParseError::new("TooDeep", line, format!("nested more than {MAX_DEPTH} levels deep"))
 }
 
 /// Names a common slip that a line shows.

@@ -1,14 +1,14 @@
 //! The Report API over gRPC.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
 
-use axum::{extract::Request as HttpRequest, middleware};
+use axum::{body::Body, extract::Request as HttpRequest, middleware};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use http_body_util::BodyExt;
 use parking_lot::Mutex;
+use prost_reflect::DescriptorPool;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -16,14 +16,15 @@ use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 
 use super::{
     Ending, ReporterId,
-    limits::{MAX_MESSAGE, Refusal, quoted},
+    limits::{MAX_ENTRIES, MAX_MESSAGE, Refusal, quoted},
     request,
 };
 use crate::{
     access::{Bearer, Caller, Guard, Need},
     hub::Hub,
+    intake::Intake,
     proto::report::{
-        Hello, ReportRequest, ReportResponse,
+        DESCRIPTORS, Hello, ReportRequest, ReportResponse,
         reporting_server::{self, ReportingServer},
     },
     text, track,
@@ -46,12 +47,19 @@ struct Reporting {
 pub fn routes(hub: Arc<Hub>, guard: Guard, stop: CancellationToken) -> Routes {
     let service = ReportingServer::new(Reporting { hub, guard, stop, replaced: Arc::default() });
     let reporting = Routes::new(service.max_decoding_message_size(MAX_MESSAGE)).into_axum_router();
-    Routes::from(reporting.layer(middleware::map_request(keep_breaks)))
+    let intake = Intake::new(MAX_MESSAGE, MAX_ENTRIES);
+    let screened = move |request: HttpRequest| ready(request.map(|body| screen(body, &intake)));
+    Routes::from(reporting.layer(middleware::map_request(screened)))
 }
 
-/// tonic shows a cancelled stream as one that ended cleanly, which here would be a goodbye.
-async fn keep_breaks(request: HttpRequest) -> HttpRequest {
-    request.map(|body| axum::body::Body::new(body.map_err(|_| Status::unavailable("the stream broke off"))))
+/// Passes on whole messages that are within the limits. It also makes an error of a cancelled stream,
+/// which tonic would show as one that ended cleanly, and so as a goodbye.
+fn screen(body: Body, intake: &Intake) -> Body {
+    let types = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are built in");
+    let ty = types.get_message_by_name("rollcall.v1alpha1.ReportRequest").expect("it is built in");
+    Body::from_stream(stream::try_unfold(intake.messages(body, ty), async |mut messages| {
+        Ok::<_, Status>(messages.next().await?.map(|message| (message, messages)))
+    }))
 }
 
 impl From<Refusal> for Status {

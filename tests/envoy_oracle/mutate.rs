@@ -8,7 +8,12 @@ pub(crate) fn one_of(originals: &[Json], rng: &mut Rng) -> (Json, String) {
     let places: Vec<_> =
         originals.iter().flat_map(|list| places(list).into_iter().map(move |place| (list, place))).collect();
     let (original, place) = &places[rng.usize(..places.len())];
-    let mut resources = (*original).clone();
+    change(original, place, rng)
+}
+
+/// Changes the value at a JSON pointer.
+pub(crate) fn change(original: &Json, place: &str, rng: &mut Rng) -> (Json, String) {
+    let mut resources = original.clone();
     let (parent, key) = place.rsplit_once('/').unwrap();
     let old = original.pointer(place).unwrap();
     let change = match (rng.u8(..10), resources.pointer_mut(parent).unwrap()) {
@@ -50,7 +55,7 @@ fn places(resources: &Json) -> Vec<String> {
     found
 }
 
-fn below(json: &Json, pointer: &str, found: &mut Vec<String>) {
+pub(crate) fn below(json: &Json, pointer: &str, found: &mut Vec<String>) {
     let children: Vec<_> = match json {
         Json::Object(entries) => entries.iter().map(|(key, child)| (key.clone(), child)).collect(),
         Json::Array(items) => {

@@ -9,7 +9,7 @@ use crate::{
     component,
     support::{
         free_port,
-        process::{Process, Ran, Server, rollcall, run, verdict},
+        process::{Process, Ran, Server, capped_rollcall, rollcall, run, verdict},
         until,
     },
 };
@@ -192,10 +192,10 @@ impl Cluster {
         run(&mut self.rollcall("admin", words), "")
     }
 
-    /// A server with status on.
+    /// A server with status on, under a memory cap.
     pub(crate) fn serve(&self, flags: &str) -> Server {
-        let mut command = self.rollcall("server", &format!("serve {flags}"));
-        command.env("PILOT_ENABLE_STATUS", "true");
+        let mut command = capped_rollcall(&format!("serve {flags}"));
+        command.env("KUBECONFIG", self.kubeconfig("server")).env("PILOT_ENABLE_STATUS", "true");
         Server::start(command)
     }
 

@@ -9,6 +9,7 @@ mod commands;
 mod csds;
 mod files;
 mod gate;
+mod limits;
 mod proxies;
 mod stored;
 mod tls;
@@ -20,7 +21,7 @@ use rollcall::{
     resource::{Key, ResourceType},
     sim::{self, Proxy, client::Client},
 };
-use support::process::{Server, rollcall};
+use support::process::{Server, capped_rollcall};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -41,7 +42,7 @@ impl Served {
     }
 
     fn serving(directory: TempDir, flags: &str) -> Self {
-        let mut command = rollcall(&format!("serve {flags}"));
+        let mut command = capped_rollcall(&format!("serve {flags}"));
         command.env("ROLLCALL_DIR", directory.path());
         Self { server: Server::start(command), directory }
     }

@@ -108,6 +108,16 @@ pub fn rollcall(words: &str) -> Command {
     command
 }
 
+/// The same, but it aborts if it asks for more than 512 MiB of memory.
+pub fn capped_rollcall(words: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", r#"ulimit -d 524288 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_rollcall")]);
+    // Each thread's stack counts, and each may be decoding a request.
+    command.env_clear().envs([("KUBECONFIG", "/nonexistent"), ("TOKIO_WORKER_THREADS", "2")]);
+    command.args(words.split_whitespace());
+    command
+}
+
 /// `rollcall serve`, on ports that stay the same across restarts.
 pub struct Server {
     pub process: Process,

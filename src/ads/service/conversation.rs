@@ -5,13 +5,14 @@
 
 use std::{
     collections::HashSet,
+    marker::PhantomData,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::Notify;
-use tonic::{Code, Status, Streaming};
+use tonic::{Status, body::Body};
 
 use super::{Ads, allowance::Allowance};
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
         request::{Message, Node, Refusal},
     },
     hub,
+    intake::{self, Messages, PREFIX},
     ledger::StreamId,
     text,
 };
@@ -36,7 +38,8 @@ impl<R: prost::Message + Default + TryInto<Message, Error = Refusal> + 'static> 
 /// Every error is the status that ends the stream, which is OK if the proxy has ended its side.
 pub(super) struct Conversation<R> {
     ads: Ads,
-    requests: Streaming<R>,
+    requests: Messages<Body>,
+    said: PhantomData<fn() -> R>,
     id: StreamId,
     proxy: Arc<str>,
     wake: Arc<Notify>,
@@ -49,7 +52,7 @@ pub(super) struct Conversation<R> {
 impl<R: Said> Conversation<R> {
     pub(super) async fn open(
         ads: Ads,
-        mut requests: Streaming<R>,
+        mut requests: Messages<Body>,
         protocol: Protocol,
         certified: Option<Arc<str>>,
     ) -> Result<Box<Self>, Status> {
@@ -60,7 +63,7 @@ impl<R: Said> Conversation<R> {
                 .lobby
                 .try_acquire()
                 .map_err(|_| Status::unavailable("too many streams are starting at once"))?;
-            let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, read(&ads, &mut requests, "")).await;
+            let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, read::<R>(&ads, &mut requests, "")).await;
             let (mut message, bytes) = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
             let claimed = message.node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
             let node = Node::new(message.node.take(), certified.as_deref());
@@ -84,6 +87,7 @@ impl<R: Said> Conversation<R> {
             wake: ads.hub.register(id),
             ads,
             requests,
+            said: PhantomData,
             id,
             proxy,
             may_have_more: false,
@@ -109,7 +113,7 @@ impl<R: Said> Conversation<R> {
                 }
                 // Requests that are already buffered would otherwise never yield to other streams.
                 tokio::task::coop::consume_budget().await;
-                read(&self.ads, &mut self.requests, &self.proxy).await
+                read::<R>(&self.ads, &mut self.requests, &self.proxy).await
             };
             let (message, bytes) = tokio::select! {
                 biased;
@@ -177,16 +181,18 @@ impl<R> Drop for Conversation<R> {
 /// The next message, with its size.
 async fn read<R: Said>(
     ads: &Ads,
-    requests: &mut Streaming<R>,
+    requests: &mut Messages<Body>,
     proxy: &str,
 ) -> Result<(Message, usize), Status> {
-    match requests.message().await {
-        Ok(Some(request)) => {
-            let bytes = request.encoded_len();
-            Ok((request.try_into().map_err(|refusal| ads.refuse(proxy, refusal))?, bytes))
+    match requests.next().await {
+        Ok(Some(message)) => {
+            let request =
+                R::decode(&message[PREFIX..]).map_err(|error| Status::internal(error.to_string()))?;
+            let said: Result<Message, Refusal> = request.try_into();
+            Ok((said.map_err(|refusal| ads.refuse(proxy, refusal))?, message.len()))
         }
         Ok(None) => Err(Status::ok("")),
-        Err(status) if status.code() == Code::OutOfRange => Err(ads.refuse(proxy, Refusal::LargeMessage)),
-        Err(status) => Err(status),
+        Err(error @ intake::Error::Broken) => Err(error.into()),
+        Err(error) => Err(ads.refuse(proxy, error)),
     }
 }

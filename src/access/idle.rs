@@ -1,0 +1,143 @@
+//! Bounds what callers can hold without being served anything: connections with no call under way, and
+//! calls of the services that have no limit of their own.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    task::Context,
+    time::Duration,
+};
+
+use axum::{Router, body::Body, extract::Request, middleware::Next, response::Response};
+use futures::task::AtomicWaker;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::Instant};
+use tonic::Status;
+
+use super::Peer;
+
+/// Longer than the 90 s after which HTTP clients drop an idle connection by themselves.
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+pub(super) const MAX_IDLE: usize = 2048;
+/// Even on a full port, a connection has this long to make its call.
+pub(super) const HEAD_START: Duration = Duration::from_secs(2);
+const MAX_CALLS: usize = 1024;
+/// Each of these has that many calls to itself.
+const RATIONED: [&str; 4] = [
+    "/grpc.health.v1.Health/Check",
+    "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.",
+    "/envoy.service.status.",
+];
+
+#[derive(Debug, Default)]
+struct Switch {
+    is_off: AtomicBool,
+    waker: AtomicWaker,
+}
+
+/// One port's idle connections, the longest idle first.
+#[derive(Debug, Default)]
+pub(super) struct Idlers {
+    waiting: Mutex<BTreeMap<(Instant, u64), Arc<Switch>>>,
+    arrivals: AtomicU64,
+}
+
+impl Idlers {
+    pub(super) fn admit(self: &Arc<Self>) -> Arc<Activity> {
+        let (number, now) = (self.arrivals.fetch_add(1, Ordering::Relaxed), Instant::now());
+        let switch = Arc::<Switch>::default();
+        self.waiting.lock().insert((now, number), switch.clone());
+        Arc::new(Activity { idlers: self.clone(), number, switch, calls: Mutex::new((0, now)) })
+    }
+
+    /// Closes those that have had their time, and says whether there is room for another.
+    pub(super) fn make_room(&self, limit: usize) -> bool {
+        let (mut waiting, now) = (self.waiting.lock(), Instant::now());
+        loop {
+            let is_full = waiting.len() >= limit;
+            let allowed = if is_full { HEAD_START } else { IDLE_TIMEOUT };
+            let Some(oldest) = waiting.first_entry().filter(|oldest| oldest.key().0 + allowed <= now) else {
+                return !is_full;
+            };
+            let switch = oldest.remove();
+            switch.is_off.store(true, Ordering::Release);
+            switch.waker.wake();
+        }
+    }
+}
+
+/// Of one connection.
+#[derive(Debug)]
+pub(super) struct Activity {
+    idlers: Arc<Idlers>,
+    number: u64,
+    switch: Arc<Switch>,
+    /// How many are under way, and when there last came to be none.
+    calls: Mutex<(usize, Instant)>,
+}
+
+impl Activity {
+    pub(super) fn must_close(&self, cx: &Context<'_>) -> bool {
+        self.switch.waker.register(cx.waker());
+        self.switch.is_off.load(Ordering::Acquire)
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        self.idlers.waiting.lock().remove(&(self.calls.get_mut().1, self.number));
+    }
+}
+
+pub(super) struct Call(Arc<Activity>);
+
+impl Call {
+    pub(super) fn start(activity: Arc<Activity>) -> Self {
+        let mut calls = activity.calls.lock();
+        calls.0 += 1;
+        activity.idlers.waiting.lock().remove(&(calls.1, activity.number));
+        drop(calls);
+        Self(activity)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let Activity { idlers, number, switch, calls } = &*self.0;
+        let mut calls = calls.lock();
+        calls.0 -= 1;
+        if calls.0 == 0 {
+            calls.1 = Instant::now();
+            idlers.waiting.lock().insert((calls.1, *number), switch.clone());
+        }
+    }
+}
+
+/// The outermost layer of every port. Without it, each connection would count as idle.
+pub fn count_calls(router: Router) -> Router {
+    let rations = Arc::new(RATIONED.map(|path| (path, Arc::new(Semaphore::new(MAX_CALLS)))));
+    router.layer(axum::middleware::from_fn(move |request: Request, next: Next| {
+        let ration = rations.iter().find(|(path, _)| request.uri().path().starts_with(path));
+        let place = ration.map(|(_, places)| places.clone().try_acquire_owned()).transpose();
+        async move {
+            let Ok(place) = place else {
+                let why = format!("this port is at its limit of {MAX_CALLS} such calls at once");
+                return Status::resource_exhausted(why).into_http();
+            };
+            let call = Peer::of(request.extensions()).and_then(|peer| peer.activity.clone()).map(Call::start);
+            let response: Response = next.run(request).await;
+            // The call lasts as long as its response's body, which owns this closure.
+            response.map(|body| {
+                Body::new(body.map_err(move |error| {
+                    _ = (&call, &place);
+                    error
+                }))
+            })
+        }
+    }))
+}
