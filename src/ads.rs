@@ -6,6 +6,7 @@ mod channel;
 pub mod csds;
 mod item;
 pub mod request;
+mod run;
 pub mod service;
 mod session;
 mod sharing;

@@ -24,6 +24,7 @@ const PUBLISH_GAP: Duration = Duration::from_millis(25);
 const REST: u32 = 4;
 /// A generation is stored this long after it has converged, so that its status has the API server first.
 const KEEPSAKE_DELAY: Duration = Duration::from_millis(20);
+const METRICS_UPKEEP: Duration = Duration::from_secs(5);
 
 struct State {
     engine: Engine,
@@ -142,15 +143,28 @@ impl Hub {
         _ = self.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
+    /// Waits until streams may be answered. An answer from a store that is still loading would take config away.
+    pub async fn may_serve(&self) {
+        self.synced().await;
+        self.leadership.admitted().await;
+    }
+
     /// Fires the engine's timers and publishes its verdicts, for ever.
     pub async fn run_clock(&self) {
-        tokio::join!(self.publish(), async {
+        let announce_keepsakes = async {
             loop {
                 self.keepsakes.notified().await;
                 tokio::time::sleep(KEEPSAKE_DELAY).await;
                 self.keepsakes_changed.notify_one();
             }
-        });
+        };
+        let fold_samples = async {
+            loop {
+                tokio::time::sleep(METRICS_UPKEEP).await;
+                self.metrics.upkeep();
+            }
+        };
+        tokio::join!(self.publish(), announce_keepsakes, fold_samples);
     }
 
     async fn publish(&self) {

@@ -17,6 +17,7 @@ use tokio::{
 };
 use tonic::Status;
 
+/// gRPC's: a zero for "not compressed", and the length.
 pub const PREFIX: usize = 5;
 /// For health and reflection, which tonic reads.
 pub const MAX_QUERY: usize = 4 << 10;

@@ -1,7 +1,11 @@
 //! gRPC reflection. It has all of Envoy's types, so that a tool can print the resources in a CSDS reply.
 
+use std::sync::LazyLock;
+
+use axum::{Router, extract::Request, routing::any};
 use tonic::service::Routes;
 use tonic_reflection::server::Builder;
+use tower::ServiceExt;
 
 use crate::{envoy, intake::MAX_QUERY, proto::report};
 
@@ -13,7 +17,8 @@ const SERVICES: [&str; 4] = [
     "rollcall.v1alpha1.Reporting",
 ];
 
-pub(crate) fn add_to(others: Routes) -> Routes {
+/// It takes megabytes, and most servers are never asked.
+static REFLECTION: LazyLock<Router> = LazyLock::new(|| {
     let builder = || {
         let sets = [report::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, envoy::BUILT_IN];
         let builder =
@@ -21,11 +26,18 @@ pub(crate) fn add_to(others: Routes) -> Routes {
         SERVICES.into_iter().fold(builder, Builder::with_service_name)
     };
     let older = builder().register_encoded_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET);
-    let reflection = Routes::new(
-        builder().build_v1().expect("the descriptors are built in").max_decoding_message_size(MAX_QUERY),
-    )
-    .add_service(
-        older.build_v1alpha().expect("the descriptors are built in").max_decoding_message_size(MAX_QUERY),
-    );
-    reflection.into_axum_router().fallback_service(others.into_axum_router()).into()
+    let older = older.build_v1alpha().expect("the descriptors are built in");
+    let newer = builder().build_v1().expect("the descriptors are built in");
+    Routes::new(newer.max_decoding_message_size(MAX_QUERY))
+        .add_service(older.max_decoding_message_size(MAX_QUERY))
+        .into_axum_router()
+});
+
+pub(crate) fn add_to(others: Routes) -> Routes {
+    let reflect = any(async |request: Request| REFLECTION.clone().oneshot(request).await);
+    Router::new()
+        .route("/grpc.reflection.v1.ServerReflection/{method}", reflect.clone())
+        .route("/grpc.reflection.v1alpha.ServerReflection/{method}", reflect)
+        .fallback_service(others.into_axum_router())
+        .into()
 }

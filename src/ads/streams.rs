@@ -61,6 +61,9 @@ impl Streams {
     }
 
     fn closed_siblings(&self, id: StreamId) -> Vec<StreamId> {
+        if self.all.len() == self.live {
+            return Vec::new();
+        }
         self.siblings(id).filter(|(_, stream)| stream.expires.is_some()).map(|(id, _)| id).collect()
     }
 

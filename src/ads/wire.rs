@@ -8,8 +8,11 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::{item::Item, sharing::Pool};
-use crate::resource::{Digest, Resource, ResourceType};
+use super::{item::Item, run::Run, sharing::Pool};
+use crate::{
+    intake::PREFIX,
+    resource::{Digest, Resource, ResourceType},
+};
 
 /// The two variants of xDS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,8 +39,6 @@ const RUN_LENGTH: u128 = 128;
 const DELTA_RUN_LENGTH: u128 = 384;
 /// Copying this much costs less than a frame of its own.
 const SMALL_BODY: usize = 2048;
-/// gRPC's: a zero for "not compressed", and the length.
-const PREFIX: usize = 5;
 const USUAL_HEAD: usize = 160;
 
 fn put(buffer: &mut Vec<u8>, field: u32, value: impl AsRef<[u8]>) {
@@ -95,7 +96,7 @@ impl Entry {
 
 /// The `resources` of a response, as runs of consecutive resources.
 #[derive(Debug, Hash)]
-pub(super) struct Body(Vec<Arc<Bytes>>);
+pub(super) struct Body(Vec<Arc<Run>>);
 
 /// One response on one stream.
 #[derive(Debug)]
@@ -130,7 +131,7 @@ impl Response {
         let length = u32::try_from(head.len() - PREFIX + size).unwrap_or(u32::MAX);
         head[1..PREFIX].copy_from_slice(&length.to_be_bytes());
         if is_small {
-            self.body.0.iter().for_each(|run| head.put_slice(run));
+            self.body.0.iter().for_each(|run| head.put_slice(&run[..]));
             return vec![head.into()];
         }
         [head.into()].into_iter().chain(self.body.0.iter().map(|run| Bytes::clone(run))).collect()
@@ -150,7 +151,7 @@ pub(super) type Contents = (Arc<str>, Protocol, ResourceType, Digest);
 #[derive(Default)]
 pub(super) struct Bodies {
     bodies: Pool<Contents, Body>,
-    runs: Pool<Contents, Bytes>,
+    runs: Pool<Contents, Run>,
 }
 
 impl Bodies {
@@ -162,12 +163,12 @@ impl Bodies {
             let length = if protocol == Protocol::Delta { DELTA_RUN_LENGTH } else { RUN_LENGTH };
             let runs = items.split_inclusive(|item| item.digest.0 % length == 0).map(|run| {
                 self.runs.get_or_insert((namespace.clone(), protocol, ty, sum(run)), || {
-                    Arc::new(match run {
+                    Arc::new(Run::new(match run {
                         [item] => item.encoded(protocol),
                         _ => {
                             run.iter().map(|item| item.encoded(protocol)).collect::<Vec<_>>().concat().into()
                         }
-                    })
+                    }))
                 })
             });
             Arc::new(Body(runs.collect()))

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     access::{Bearer, Caller, Guard, Need},
     hub::Hub,
-    intake::Intake,
+    intake::{self, Intake},
     proto::report::{
         DESCRIPTORS, Hello, ReportRequest, ReportResponse,
         reporting_server::{self, ReportingServer},
@@ -58,7 +58,11 @@ fn screen(body: Body, intake: &Intake) -> Body {
     let types = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are built in");
     let ty = types.get_message_by_name("rollcall.v1alpha1.ReportRequest").expect("it is built in");
     Body::from_stream(stream::try_unfold(intake.messages(body, ty), async |mut messages| {
-        Ok::<_, Status>(messages.next().await?.map(|message| (message, messages)))
+        let message = messages.next().await.map_err(|error| match error {
+            intake::Error::Large(_) => Status::out_of_range(error.to_string()),
+            error => error.into(),
+        })?;
+        Ok::<_, Status>(message.map(|message| (message, messages)))
     }))
 }
 

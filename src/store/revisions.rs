@@ -32,6 +32,8 @@ use crate::{
 const UNCONVERGED_DELAY: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(10);
+/// How long the watch is given to show an object that another replica has stored.
+pub const REVIEW_DELAY: Duration = Duration::from_secs(30);
 
 /// The latest of what is to be stored for each UID, at the earliest time that any of it was due.
 #[derive(Default)]
@@ -61,6 +63,8 @@ pub struct Revisions {
     namespace: String,
     /// The generations that are stored, by UID.
     stored: HashMap<String, BTreeSet<i64>>,
+    /// Set if some were of objects that the watch had not shown. It may never, if they are deleted first.
+    review_at: Option<Instant>,
 }
 
 impl Revisions {
@@ -69,6 +73,7 @@ impl Revisions {
             api: Api::namespaced(client, root_namespace),
             namespace: root_namespace.to_owned(),
             stored: HashMap::new(),
+            review_at: None,
         }
     }
 
@@ -112,6 +117,7 @@ impl Revisions {
             *entry = (generation, converged).max(*entry);
         }
         let mut unknown = hub.update(|engine, _| engine.resume_keeping(&newest));
+        let strangers = unknown.len();
         if !unknown.is_empty() {
             // Either the last leader did not get to delete these, or our watch has yet to show their objects.
             let configs = cluster::api(&self.api.clone().into_client(), &XDS_CONFIG, None);
@@ -119,9 +125,10 @@ impl Revisions {
             let present: HashSet<_> = present.into_iter().filter_map(|object| object.metadata.uid).collect();
             unknown.retain(|uid| !present.contains(uid));
         }
-        for uid in unknown {
-            self.prune(&uid, None).await?;
+        for uid in &unknown {
+            self.prune(uid, None).await?;
         }
+        self.review_at = (unknown.len() < strangers).then(|| Instant::now() + REVIEW_DELAY);
         Ok(())
     }
 
@@ -151,9 +158,13 @@ impl Revisions {
                     }
                 }
                 None if stop.is_cancelled() => return,
+                None if self.review_at.is_some_and(|at| at <= now) => {
+                    self.review_at = Some(now + REVIEW_DELAY);
+                    outage.note(self.take_over(hub).await);
+                }
                 due => tokio::select! {
                     () = hub.keepsakes_changed.notified() => {}
-                    () = hub::sleep_until(due) => {}
+                    () = hub::sleep_until(due.or(self.review_at)) => {}
                     () = stop.cancelled() => {}
                 },
             }

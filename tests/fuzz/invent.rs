@@ -51,7 +51,7 @@ fn value(kind: &Kind, depth: u8, rng: &mut Rng) -> Json {
     match kind {
         _ if rng.u8(..40) == 0 => mangle::word(rng).into(),
         Kind::Message(ty) => match ty.full_name().strip_prefix("google.protobuf.") {
-            Some("Any") => any(depth, rng),
+            Some("Any" | "Struct" | "Value") => any(depth, rng),
             Some("Duration") if rng.bool() => {
                 format!("{}.{}s", mangle::number(rng), mangle::number(rng)).into()
             }
@@ -59,7 +59,7 @@ fn value(kind: &Kind, depth: u8, rng: &mut Rng) -> Json {
                 json!({"seconds": mangle::number(rng).cast_signed(), "nanos": mangle::number(rng)})
             }
             Some("Timestamp") => mangle::text("2026-01-02T03:04:05.678+01:00", rng).into(),
-            Some("Struct" | "Value") => any(depth, rng),
+
             Some(name) if name.ends_with("Value") && name != "ListValue" => {
                 ty.get_field(1).map_or(Json::Null, |inner| value(&inner.kind(), depth, rng))
             }

@@ -104,7 +104,7 @@ fn a_bad_stream_ends_with_its_cause_and_only_a_clean_end_is_a_goodbye() {
         (bad().proxies("r", "v9", ""), Code::InvalidArgument, r#"unknown version id "v9""#),
         (bad().version("x", "y", "").version("y", "x", ""), Code::InvalidArgument, "a cycle of bases"),
         (bad().proxies(&crowd.join(" "), "v", "v"), Code::ResourceExhausted, "limit of 100000 proxies"),
-        (bad().problem("", &"x".repeat(16 << 20)), Code::ResourceExhausted, "16777216"),
+        (bad().problem("", &"x".repeat(16 << 20)), Code::OutOfRange, "16777216"),
     ] {
         let status = Reporter::open(server.grpc).try_send(request).unwrap_err();
         assert!(status.code() == code && status.message().contains(cause), "{status:?}");

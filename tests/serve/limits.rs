@@ -108,7 +108,7 @@ fn a_message_past_a_limit_is_refused_before_it_is_decoded() {
         (&xds, DELTA, vec![prefix(16 * MIB + 1)], Code::ResourceExhausted, "too large"),
         (&xds, WATCH, vec![prefix(4097)], Code::OutOfRange, "too large"),
         (&grpc, REPORT, framed(empties(proxies)), Code::ResourceExhausted, "1000000 entries"),
-        (&grpc, REPORT, vec![prefix(16 * MIB + 1)], Code::ResourceExhausted, "too large"),
+        (&grpc, REPORT, vec![prefix(16 * MIB + 1)], Code::OutOfRange, "too large"),
         (&grpc, CSDS, vec![prefix(65_537)], Code::OutOfRange, "too large"),
     ] {
         assert_ends(call(channel, path, pieces), code, cause);

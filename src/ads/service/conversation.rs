@@ -68,9 +68,7 @@ impl<R: Said> Conversation<R> {
             let claimed = message.node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
             let node = Node::new(message.node.take(), certified.as_deref());
             let node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
-            // An answer from a store that is still loading would take config away.
-            ads.hub.synced().await;
-            ads.hub.leadership.admitted().await;
+            ads.hub.may_serve().await;
             Ok::<_, Status>((node, message, bytes))
         };
         let (node, message, bytes) = tokio::select! {

@@ -17,6 +17,7 @@ use rollcall::{
         election::{Election, MEMBER_PREFIX},
     },
     status::{self, Outcome, Write},
+    store::revisions::REVIEW_DELAY,
 };
 
 use super::{
@@ -39,7 +40,8 @@ pub(super) struct Process {
     is_loaded: bool,
     joined: Option<Instant>,
     pub(super) is_admitted: bool,
-    is_keeping: bool,
+    /// When it next reads what is stored, as it does at the start of each term.
+    review_at: Option<Instant>,
     /// Each with its reply, once the API server has had it.
     writes: Vec<(Write, Option<Outcome>)>,
     paused_until: Instant,
@@ -68,7 +70,7 @@ impl Process {
             is_loaded: false,
             joined: None,
             is_admitted: false,
-            is_keeping: false,
+            review_at: Some(now),
             writes: Vec::new(),
             paused_until: now,
             closed: Vec::new(),
@@ -145,14 +147,15 @@ impl Process {
         }
     }
 
-    fn keep_state(&mut self, api: &mut Api) {
-        if !mem::replace(&mut self.is_keeping, true) {
+    fn keep_state(&mut self, api: &mut Api, now: Instant) {
+        if self.review_at.is_some_and(|at| at <= now) {
             let stored = api
                 .revisions
                 .iter()
                 .map(|(uid, stored)| (uid.clone(), (stored.content.generation, stored.converged)));
             let unknown = self.engine.resume_keeping(&stored.collect());
             let exists = |uid: &String| api.objects.iter().flatten().any(|object| object.meta.uid == *uid);
+            self.review_at = unknown.iter().any(exists).then(|| now + REVIEW_DELAY);
             return api.revisions.retain(|uid, _| !unknown.contains(uid) || exists(uid));
         }
         for (uid, keepsake) in self.engine.take_keepsakes() {
@@ -213,9 +216,10 @@ impl Sim {
         process.engine.follow_leases(&outlook, now);
         process.engine.settle(now);
         process.election.vouch_for(&linked, now);
-        process.is_keeping &= term.is_some();
-        if term.is_some() && reaches_api {
-            process.keep_state(&mut self.api);
+        if term.is_none() {
+            process.review_at = Some(now);
+        } else if reaches_api {
+            process.keep_state(&mut self.api, now);
         }
         if process.election.has_joined() {
             let has_waited = now > *process.joined.get_or_insert(now) + Duration::from_secs(2);

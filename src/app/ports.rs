@@ -1,0 +1,160 @@
+//! The server's ports, and what each of them serves.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::Context as _;
+use futures::TryStreamExt;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+use tonic::{service::Routes, transport::Server};
+use tonic_health::ServingStatus;
+
+use super::App;
+use crate::{
+    access::{self, Door, Doors, Listener, Need, Peer},
+    ads::{
+        batching::Batching,
+        csds::Csds,
+        service::{Ads, REQUEST_WINDOW},
+    },
+    api::Api,
+    envoy::Schema,
+    intake::MAX_QUERY,
+    proto::report::reporting_server,
+    reflection,
+    replica::{forward::Forwarder, link},
+    report,
+};
+
+/// A half-open stream is ended after these two together.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
+const STREAMS_PER_CONNECTION: u32 = 10_000;
+/// A whole fleet reconnects at once after a restart.
+const BACKLOG: u32 = 4096;
+/// Health's name for the server as a whole.
+const WHOLE_SERVER: &str = "";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub xds: SocketAddr,
+    pub grpc: SocketAddr,
+    pub http: SocketAddr,
+    pub metrics: Option<SocketAddr>,
+}
+
+pub(super) struct Ports {
+    xds: Listener,
+    grpc: Listener,
+    http: Listener,
+    metrics: Option<Listener>,
+}
+
+impl Ports {
+    /// Changes the addresses to those that it got.
+    pub(super) fn bind(addresses: &mut Addresses, doors: &Doors) -> anyhow::Result<Self> {
+        let Addresses { xds, grpc, http, metrics } = addresses;
+        Ok(Self {
+            xds: doors.listen(Door::Xds, bind(xds, "--xds-addr")?),
+            grpc: doors.listen(Door::Grpc, bind(grpc, "--grpc-addr")?),
+            http: doors.listen(Door::Http, bind(http, "--http-addr")?),
+            metrics: metrics
+                .as_mut()
+                .map(|at| bind(at, "--metrics-addr").map(Listener::plain))
+                .transpose()?,
+        })
+    }
+}
+
+fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(*address)?;
+        socket.listen(BACKLOG)
+    };
+    let listener = listen()
+        .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))?;
+    *address = listener.local_addr()?;
+    Ok(listener)
+}
+
+impl App {
+    pub(super) async fn serve(&mut self, ports: Ports, doors: &Doors, api: &Api, schema: &Schema) {
+        if let Some(metrics) = ports.metrics {
+            self.serve_http(metrics, api.probes());
+        }
+        self.serve_xds(ports.xds, schema).await;
+
+        let (hub, stop) = (self.hub.clone(), self.stop.clone());
+        let services =
+            reflection::add_to(report::service::routes(hub.clone(), doors.grpc.clone(), stop.clone()));
+        // Unlike the xDS port, this one may do without `XdsConfig` objects.
+        let (probe, names) = (api.clone(), &[WHOLE_SERVER, reporting_server::SERVICE_NAME]);
+        let services = self.add_health(services, names, async move { probe.ready().await }).await;
+        let mut services = services.add_service(Csds::service(hub.clone(), doors, stop.clone()));
+        let mut router = api.router();
+        if !hub.leadership.is_alone() {
+            let forwarder = Forwarder::new(hub.clone(), doors.dialer.clone());
+            let link = doors.grpc.protect(link::Service::server(hub, stop.clone()), Need::Replica);
+            services = forwarder.grpc(services.add_service(link), router.clone(), &doors.grpc);
+            router = forwarder.api(router);
+        }
+        self.serve_grpc(Server::builder(), ports.grpc, doors.grpc.admit(services), stop);
+        self.serve_http(ports.http, doors.guard_api(router));
+    }
+
+    async fn serve_xds(&mut self, listener: Listener, schema: &Schema) {
+        let hub = self.hub.clone();
+        let ads = Routes::new(Ads::new(hub.clone(), self.shedding.clone(), schema));
+        let routes = self.add_health(ads, &[WHOLE_SERVER], async move { hub.may_serve().await }).await;
+        let server = Server::builder().initial_stream_window_size(REQUEST_WINDOW);
+        let server = self.shedding.max_age.into_iter().fold(server, Server::max_connection_age);
+        self.serve_grpc(server, listener, routes, self.leave.clone());
+    }
+
+    /// The services are healthy from `ready` until the server leaves.
+    async fn add_health(
+        &mut self,
+        routes: Routes,
+        names: &'static [&'static str],
+        ready: impl Future<Output = ()> + Send + 'static,
+    ) -> Routes {
+        let ((health, service), leave) = (tonic_health::server::health_reporter(), self.leave.clone());
+        let set = async move |status| {
+            for name in names {
+                health.set_service_status(*name, status).await;
+            }
+        };
+        set(ServingStatus::NotServing).await;
+        self.spawn_until_stop(async move {
+            ready.await;
+            set(ServingStatus::Serving).await;
+            leave.cancelled().await;
+            set(ServingStatus::NotServing).await;
+            std::future::pending::<()>().await;
+        });
+        routes.add_service(service.max_decoding_message_size(MAX_QUERY))
+    }
+
+    fn serve_grpc(&mut self, server: Server, listener: Listener, routes: Routes, end: CancellationToken) {
+        let server = server
+            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
+            .add_routes(access::count_calls(routes.into_axum_router()).into())
+            .serve_with_incoming_shutdown(listener.incoming().map_ok(Batching::new), end.cancelled_owned());
+        self.tasks.spawn(async move {
+            _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
+        });
+    }
+
+    fn serve_http(&mut self, listener: Listener, router: axum::Router) {
+        let server =
+            axum::serve(listener, access::count_calls(router).into_make_service_with_connect_info::<Peer>())
+                .with_graceful_shutdown(self.stop.clone().cancelled_owned());
+        self.tasks.spawn(async move {
+            _ = server.await.inspect_err(|error| tracing::error!(%error, "the HTTP server failed"));
+        });
+    }
+}
