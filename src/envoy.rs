@@ -10,7 +10,6 @@ mod dynamic;
 mod enforce;
 mod hints;
 mod message;
-pub(crate) mod path;
 mod read;
 mod references;
 mod rules;
@@ -24,7 +23,7 @@ use bytes::Bytes;
 use prost_reflect::DynamicMessage;
 use serde_json::Value as Json;
 
-pub(crate) use self::hints::{BOOTSTRAP_ADVICE, describe, is_bootstrap, nearest, quote};
+pub(crate) use self::hints::{BOOTSTRAP_ADVICE, is_bootstrap};
 pub use self::schema::{BUILT_IN, LoadError, Schema};
 use crate::{
     finding::Finding,

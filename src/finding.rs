@@ -1,8 +1,13 @@
 //! What validation has to say about an object.
 
+pub(crate) mod path;
+mod words;
+
 use std::fmt;
 
 use serde::Serialize;
+
+pub(crate) use self::words::{MAX_QUOTED_CHARS, describe, nearest, quote};
 
 /// How much a finding matters. Only an error makes an object invalid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 
-use crate::envoy::quote;
+use crate::finding::quote;
 
 /// Each is `key=value`, and they are sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

@@ -7,8 +7,7 @@ use serde_json::{Value as Json, json};
 use super::review::{Entry, Placed, Report, Setting};
 use crate::{
     analysis::{Analysis, Id, Object, Unreadable},
-    envoy::{nearest, quote},
-    finding::Finding,
+    finding::{Finding, nearest, quote},
 };
 
 const CLUSTER: &str = "<cluster>";

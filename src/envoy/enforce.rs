@@ -7,13 +7,12 @@ use prost_reflect::{FieldDescriptor, Kind};
 use super::{
     Schema,
     message::{Field, Item, Message, NANOS_PER_SECOND, Scalar, Value, item_kind},
-    path,
     read::Reader,
     rules::{Constraint, MessageRules, Rules},
     strictness,
     well_known::{Form, is_typed_struct},
 };
-use crate::finding::{Finding, Level};
+use crate::finding::{Finding, Level, path};
 
 /// Envoy counts a duration in nanoseconds, in 64 bits.
 const TOO_LONG: i128 = i64::MAX as i128 / NANOS_PER_SECOND * NANOS_PER_SECOND;

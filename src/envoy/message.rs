@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value as Json;
 
-use super::hints::quote;
+use crate::finding::quote;
 
 pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
 

@@ -6,10 +6,9 @@ use serde_json::{Map, Value as Json};
 use super::{
     Schema, hints,
     message::{Field, Item, Message, Scalar, Value, item_kind},
-    path,
     scalar::{self, Refusal},
 };
-use crate::finding::Finding;
+use crate::finding::{Finding, path};
 
 /// Suggestions cost time, so reading stops after this many faults.
 const MAX_ERRORS: usize = 60;

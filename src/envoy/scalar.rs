@@ -9,10 +9,8 @@ use base64::{
 use prost_reflect::{EnumDescriptor, Kind};
 use serde_json::Value as Json;
 
-use super::{
-    hints::{describe, nearest},
-    message::{NANOS_PER_SECOND, Scalar},
-};
+use super::message::{NANOS_PER_SECOND, Scalar};
+use crate::finding::{describe, nearest};
 
 /// Ten thousand years, protobuf's limit.
 const MAX_DURATION_SECONDS: i128 = 315_576_000_000;

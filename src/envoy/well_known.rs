@@ -4,13 +4,11 @@ use prost_reflect::{Kind, MessageDescriptor};
 use serde_json::Value as Json;
 
 use super::{
-    hints::quote,
     message::{Message, NANOS_PER_SECOND, Scalar, Value},
-    path,
     read::Reader,
     scalar,
 };
-use crate::finding::Finding;
+use crate::finding::{Finding, path, quote};
 
 /// Above this, a `Struct`'s floating-point number would lose digits.
 const MAX_EXACT_INTEGER: u128 = 1 << 53;

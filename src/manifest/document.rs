@@ -6,7 +6,10 @@ use super::{
     ParseError,
     node::{Content, Node},
 };
-use crate::envoy::{self, BOOTSTRAP_ADVICE, describe, quote};
+use crate::{
+    envoy::{self, BOOTSTRAP_ADVICE},
+    finding::{describe, nearest, path, quote},
+};
 
 const API_VERSION: &str = "rollcall.dev/v1alpha1";
 const GROUP_PREFIX: &str = "rollcall.dev/";
@@ -74,14 +77,14 @@ impl Document {
     fn check_keys(&self, parent: &str, json: &Json, known: &[&str]) -> Result<(), ParseError> {
         let mut keys = json.as_object().into_iter().flat_map(|entries| entries.keys());
         let Some(key) = keys.find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
-        let hint = match (key.as_str(), envoy::nearest(key, known)) {
+        let hint = match (key.as_str(), nearest(key, known)) {
             ("resources" | "selector", _) => "it belongs under spec".to_owned(),
             ("spec", _) => "it belongs at the top level".to_owned(),
             (key, _) if METADATA_KEYS.contains(&key) => "it belongs under metadata".to_owned(),
             (_, Some(near)) => format!("did you mean {near:?}?"),
             (_, None) => format!("the fields here include {}", known[..4].join(", ")),
         };
-        let path = envoy::path::key(parent, key);
+        let path = path::key(parent, key);
         Err(self.error("UnknownField", &path, format!("an {KIND} has no field {path}; {hint}")))
     }
 

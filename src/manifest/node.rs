@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value as Json;
 
-use crate::envoy::path::{self, Step};
+use crate::finding::path::{self, Step};
 
 /// Cheap to clone, so that an alias shares what its anchor holds.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use super::{
     node::{Content, Node},
     scalar,
 };
-use crate::envoy::quote;
+use crate::finding::quote;
 
 const MAX_DEPTH: usize = 128;
 /// Both count a file with its aliases expanded.

@@ -7,8 +7,8 @@ use serde_json::Value as Json;
 
 use super::{entry, limits, selector};
 use crate::{
-    envoy::{self, BOOTSTRAP_ADVICE, Schema, path},
-    finding::Finding,
+    envoy::{self, BOOTSTRAP_ADVICE, Schema},
+    finding::{Finding, describe, nearest, path, quote},
     resource::{Key, Resource},
 };
 
@@ -117,21 +117,21 @@ fn capped(mut findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 pub(super) fn expected(code: &'static str, at: &str, what: &str, found: &Json) -> Finding {
-    Finding::error(code, at, format!("expected {what}, found {}", envoy::describe(found)))
+    Finding::error(code, at, format!("expected {what}, found {}", describe(found)))
 }
 
 pub(super) fn unknown_keys(json: &Json, at: &str, known: &[&str]) -> Vec<Finding> {
     let keys = json.as_object().into_iter().flat_map(|entries| entries.keys());
     keys.filter(|key| !known.contains(&key.as_str()))
         .map(|key| {
-            let hint = match envoy::nearest(key, known) {
+            let hint = match nearest(key, known) {
                 Some(near) => format!("did you mean {near:?}?"),
                 None => format!("the fields here are {}", known.join(", ")),
             };
             Finding::error(
                 "UnknownField",
                 path::key(at, key),
-                format!("unknown field {}; {hint}", envoy::quote(key)),
+                format!("unknown field {}; {hint}", quote(key)),
             )
         })
         .collect()

@@ -4,8 +4,8 @@ use serde_json::Value as Json;
 
 use super::compile::expected;
 use crate::{
-    envoy::{self, BOOTSTRAP_ADVICE, Schema, path},
-    finding::Finding,
+    envoy::{self, BOOTSTRAP_ADVICE, Schema},
+    finding::{Finding, nearest, path, quote},
     resource::{Resource, ResourceType},
 };
 
@@ -29,7 +29,7 @@ pub(super) fn read(schema: &Schema, json: &Json, at: &str, findings: &mut Vec<Fi
             found.retain(|finding| finding.path != name_at || finding.code == "InvalidValue");
             // A name that is misspelt or of the wrong type has been reported already.
             let keys = json.as_object().into_iter().flat_map(|entries| entries.keys());
-            let written_at = envoy::nearest(envoy::name_field(ty), keys).map(|key| path::key(at, key));
+            let written_at = nearest(envoy::name_field(ty), keys).map(|key| path::key(at, key));
             if !found.iter().any(|finding| Some(&finding.path) == written_at.as_ref()) {
                 let cause = format!("a {ty} needs a {}, by which proxies know it", envoy::name_field(ty));
                 found.push(Finding::error("MissingName", name_at, cause));
@@ -70,7 +70,7 @@ fn resource_type(schema: &Schema, json: &Json, at: &str) -> Result<ResourceType,
     let canonical = format!("type.googleapis.com/{}", descriptor.full_name());
     let (code, cause) = match (ResourceType::from_url(&canonical), descriptor.full_name()) {
         (Some(ty), _) if url.contains('/') => return Ok(ty),
-        (Some(_), _) => ("UnknownType", format!("{} is not a URL; write {canonical}", envoy::quote(url))),
+        (Some(_), _) => ("UnknownType", format!("{} is not a URL; write {canonical}", quote(url))),
         (None, "envoy.config.bootstrap.v3.Bootstrap") => ("Bootstrap", BOOTSTRAP_ADVICE.to_owned()),
         (None, "envoy.extensions.transport_sockets.tls.v3.Secret") => (
             "SecretRefused",

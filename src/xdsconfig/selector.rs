@@ -6,7 +6,7 @@ use kube::core::{Expression, Selector};
 use serde_json::Value as Json;
 
 use super::compile::{expected, unknown_keys};
-use crate::{envoy::path, finding::Finding};
+use crate::finding::{Finding, path};
 
 const CODE: &str = "InvalidSelector";
 

@@ -8,8 +8,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const NO_CA_FOR_HOST: Code = Code("IST0128", Level::Warning);

@@ -7,7 +7,7 @@ use crate::{
         object::{Id, Object, Spec},
         view::View,
     },
-    envoy::quote,
+    finding::quote,
 };
 
 pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {

@@ -7,8 +7,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const PORT_REQUIRED: Code = Code("IST0112", Level::Error);

@@ -9,7 +9,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
+    finding::quote,
 };
 
 pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {

@@ -8,8 +8,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const HOST_NOT_ADMITTED: Code = Code("IST0132", Level::Warning);

@@ -10,8 +10,7 @@ use crate::{
         view::View,
         workloads::Selector,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const CONFLICT: Code = Code("IST0145", Level::Error);

@@ -9,8 +9,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const SHARED_HOST: Code = Code("IST0109", Level::Error);

@@ -9,8 +9,7 @@ use crate::{
         view::View,
         workloads::Selector,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const SIDECARS_OVERLAP: Code = Code("IST0110", Level::Error);

@@ -8,8 +8,7 @@ use crate::{
         view::View,
         workloads::Selector,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const NO_WORKLOAD: Code = Code("IST0127", Level::Warning);

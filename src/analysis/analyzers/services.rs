@@ -8,7 +8,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
+    finding::quote,
 };
 
 /// What `name` means to an object in `home` with these exports. The error says what to fix.

@@ -9,8 +9,7 @@ use crate::{
         object::{Object, Spec},
         view::View,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const UNREACHABLE_RULE: Code = Code("IST0130", Level::Warning);

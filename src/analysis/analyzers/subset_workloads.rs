@@ -9,8 +9,7 @@ use crate::{
         view::View,
         workloads::Selector,
     },
-    envoy::quote,
-    finding::Level,
+    finding::{Level, quote},
 };
 
 const EMPTY_SUBSET: Code = Code("IST0173", Level::Error);
