@@ -10,7 +10,7 @@ mod istio;
 mod key;
 mod kubernetes;
 mod labels;
-pub mod listing;
+pub(crate) mod listing;
 mod object;
 mod publisher;
 mod slim;

@@ -17,6 +17,7 @@ use anyhow::{Context as _, bail};
 
 pub use self::review::{Cluster, Entry, Report, Setting, Source, review};
 use crate::{
+    ads,
     analysis::DEFAULT_ISTIO_NAMESPACE,
     cluster::Access,
     envoy::Schema,
@@ -46,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub descriptors: Vec<PathBuf>,
     /// The namespace whose objects reach every proxy
-    #[arg(long, default_value = "rollcall-system", value_name = "NS")]
+    #[arg(long, default_value_t = ads::Settings::default().root_namespace, value_name = "NS")]
     pub root_namespace: String,
     /// Istio's root namespace
     #[arg(long, default_value = DEFAULT_ISTIO_NAMESPACE, value_name = "NS")]

@@ -6,7 +6,7 @@ mod access;
 pub mod beacon;
 mod discovery;
 mod driver;
-mod kinds;
+pub(crate) mod kinds;
 mod objects;
 pub mod observer;
 mod pods;

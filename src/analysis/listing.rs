@@ -8,7 +8,7 @@ use http::StatusCode;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{ApiResource, DynamicObject, ListParams},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
@@ -17,26 +17,29 @@ use super::{
     Object,
     slim::{Kind, PAGE_SIZE, Slim},
 };
-use crate::cluster::{list, status_code};
+use crate::{
+    cluster::{list, status_code},
+    istio,
+};
 
-/// The group, kind and plural of the Istio objects that can give another object a finding, or take one away.
-const ISTIO_KINDS: [(&str, &str, &str); 8] = [
-    ("networking.istio.io", "VirtualService", "virtualservices"),
-    ("networking.istio.io", "DestinationRule", "destinationrules"),
-    ("networking.istio.io", "Gateway", "gateways"),
-    ("networking.istio.io", "ServiceEntry", "serviceentries"),
-    ("networking.istio.io", "WorkloadEntry", "workloadentries"),
-    ("networking.istio.io", "Sidecar", "sidecars"),
-    ("telemetry.istio.io", "Telemetry", "telemetries"),
-    ("security.istio.io", "AuthorizationPolicy", "authorizationpolicies"),
+/// The kinds of Istio's whose objects can give another object a finding, or take one away.
+const ISTIO_KINDS: [&str; 8] = [
+    "VirtualService",
+    "DestinationRule",
+    "Gateway",
+    "ServiceEntry",
+    "WorkloadEntry",
+    "Sidecar",
+    "Telemetry",
+    "AuthorizationPolicy",
 ];
 
-pub async fn objects(client: &Client) -> anyhow::Result<Vec<Object>> {
+pub(crate) async fn objects(client: &Client) -> anyhow::Result<Vec<Object>> {
     let mut objects = built_in::<Namespace>(client).await?;
     objects.extend(built_in::<Service>(client).await?);
     objects.extend(built_in::<Pod>(client).await?);
-    for (group, kind, plural) in ISTIO_KINDS {
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
+    for kind in ISTIO_KINDS {
+        let resource = istio::kinds::named(kind).api_resource();
         objects.extend(custom(client, &resource, |json| Object::istio(&json, "default")).await?);
     }
     Ok(objects)
@@ -47,7 +50,7 @@ async fn built_in<K: Kind>(client: &Client) -> anyhow::Result<Vec<Object>> {
 }
 
 /// What `reduce` makes of each object of a custom kind. There are none if its CRD is not installed.
-pub async fn custom<T>(
+pub(crate) async fn custom<T>(
     client: &Client,
     resource: &ApiResource,
     reduce: impl Fn(Json) -> T,

@@ -10,11 +10,9 @@ use super::{
     kubernetes::{Dataplane, Manifest, Service, Workload},
     labels::Labels,
 };
-use crate::text;
+use crate::{istio::KINDS, text};
 
 const SUPPRESS: &str = "galley.istio.io/analyze-suppress";
-const ISTIO_GROUPS: [&str; 4] =
-    ["networking.istio.io", "security.istio.io", "telemetry.istio.io", "extensions.istio.io"];
 
 /// The namespace of a Namespace or a Node is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -76,7 +74,7 @@ impl Object {
     /// that names no namespace is in `namespace`.
     pub fn read(json: &Json, namespace: &str) -> Result<Option<Self>, Unreadable> {
         let group = string(&json["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
-        if ISTIO_GROUPS.contains(&group) {
+        if KINDS.iter().any(|kind| kind.group == group) {
             return Ok(Some(Self::istio(json, namespace)));
         }
         let mut id = identify(json, namespace);

@@ -8,26 +8,10 @@ use super::review::{Entry, Placed, Report, Setting};
 use crate::{
     analysis::{Analysis, Id, Object, Unreadable},
     finding::{Finding, nearest, quote},
+    istio::KINDS,
 };
 
 const CLUSTER: &str = "<cluster>";
-const ISTIO_KINDS: [&str; 15] = [
-    "AuthorizationPolicy",
-    "DestinationRule",
-    "EnvoyFilter",
-    "Gateway",
-    "PeerAuthentication",
-    "ProxyConfig",
-    "RequestAuthentication",
-    "ServiceEntry",
-    "Sidecar",
-    "Telemetry",
-    "TrafficExtension",
-    "VirtualService",
-    "WasmPlugin",
-    "WorkloadEntry",
-    "WorkloadGroup",
-];
 
 pub(super) fn review(documents: &[Placed], live: Option<Vec<Object>>, setting: Setting, report: &mut Report) {
     let mut analysis = Analysis::new(setting.istio_namespace);
@@ -79,10 +63,11 @@ pub(super) fn review(documents: &[Placed], live: Option<Vec<Object>>, setting: S
 }
 
 fn read(placed: &Placed, namespace: &str, report: &mut Report) -> Option<Object> {
+    let known = || KINDS.iter().map(|kind| kind.name);
     let finding = match Object::read(&placed.document.value, namespace) {
-        Ok(Some(object)) if object.is_istio() && !ISTIO_KINDS.contains(&object.id.kind.as_str()) => {
+        Ok(Some(object)) if object.is_istio() && known().all(|kind| kind != object.id.kind) => {
             report.skipped += 1;
-            let hint = nearest(&object.id.kind, ISTIO_KINDS).map(|kind| format!("; did you mean {kind}?"));
+            let hint = nearest(&object.id.kind, known()).map(|kind| format!("; did you mean {kind}?"));
             let cause = format!("{} is not a known Istio kind, and is skipped", quote(&object.id.kind));
             Finding::warning("UnknownKind", "kind", cause + &hint.unwrap_or_default())
         }

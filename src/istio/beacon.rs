@@ -8,7 +8,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{KINDS, observer::Beacon};
+use super::{kinds, observer::Beacon};
 use crate::{
     cluster::{self, MANAGER},
     object::Kind,
@@ -27,12 +27,11 @@ pub fn is_beacon(object: &DynamicObject) -> bool {
 
 impl Beacon {
     fn kind(self) -> &'static Kind {
-        let name = match self {
+        kinds::named(match self {
             Self::Telemetry => "Telemetry",
             Self::AuthorizationPolicy => "AuthorizationPolicy",
             Self::EnvoyFilter => "EnvoyFilter",
-        };
-        KINDS.iter().find(|kind| kind.name == name).expect("each is one of Istio's kinds")
+        })
     }
 
     fn spec(self, mark: &str) -> Value {

@@ -25,6 +25,11 @@ pub static KINDS: [Kind; 15] = [
     kind("Telemetry", "telemetries", &[], TELEMETRY, "v1"),
 ];
 
+/// For a name that is written in the code.
+pub(crate) fn named(name: &str) -> &'static Kind {
+    KINDS.iter().find(|kind| kind.name == name).expect("it is one of Istio's kinds")
+}
+
 const fn kind(
     name: &'static str,
     plural: &'static str,
