@@ -1,6 +1,10 @@
 //! The debug pages over istiod's TLS port, where they are resources of an ADS stream.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, anyhow};
 use bytes::Bytes;
@@ -58,10 +62,7 @@ impl Credentials {
 
     async fn token(&self) -> anyhow::Result<String> {
         if let Some(path) = &self.token_file {
-            return Ok(std::fs::read_to_string(path)
-                .with_context(|| path.display().to_string())?
-                .trim()
-                .to_owned());
+            return read_token(path);
         }
         let spec = TokenRequestSpec {
             audiences: vec![AUDIENCE.to_owned()],
@@ -85,6 +86,11 @@ impl Credentials {
             ..Node::default()
         }
     }
+}
+
+fn read_token(path: &Path) -> anyhow::Result<String> {
+    let text = pem::read(path).with_context(|| pem::blame("--istiod-token-file", path))?;
+    Ok(text.trim().to_owned())
 }
 
 pub(super) struct DebugStream {
@@ -158,4 +164,23 @@ fn explain(status: &Status) -> anyhow::Error {
         _ => "",
     };
     anyhow!("{:?}: {}{hint}", status.code(), status.message())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::logging::describe;
+
+    #[test]
+    fn a_token_file_is_read_as_the_others_are_and_within_their_limit() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "\u{feff}a.b.c\r\n").unwrap();
+        assert_eq!(read_token(file.path()).unwrap(), "a.b.c");
+
+        file.as_file().set_len(5 << 20).unwrap();
+        let refusal = describe(&read_token(file.path()).map(drop).unwrap_err());
+        assert!(refusal.contains("--istiod-token-file") && refusal.contains("4 MiB"), "{refusal}");
+    }
 }
