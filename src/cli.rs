@@ -8,6 +8,7 @@ mod output;
 mod plugin;
 mod proxies;
 mod reader;
+mod remote;
 mod serve;
 mod status;
 mod target;

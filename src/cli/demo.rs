@@ -13,6 +13,7 @@ use console::style;
 use super::{
     output::{Meters, say},
     reader::Reader,
+    remote::{Credentials, Remote},
     status::overview,
     wait::{End, wait_for},
 };
@@ -78,7 +79,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let demo = Demo {
         directory: scratch.path(),
-        reader: Reader::server(&addresses.http.to_string())?,
+        reader: Reader::Server(Box::new(Remote::new(&addresses.http.to_string(), &Credentials::default())?)),
         fleet: (1..=PROXIES).map(proxy).collect(),
     };
     let show = async {

@@ -10,7 +10,10 @@ use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
 
-use super::reader::{NotYet, Reader};
+use super::{
+    reader::Reader,
+    remote::{NotYet, Remote},
+};
 use crate::{
     cluster,
     object::{Definition, Kind, Meta, Name},
@@ -38,23 +41,35 @@ pub(super) async fn learn(
     names: impl Iterator<Item = String>,
     patience: Duration,
 ) -> anyhow::Result<()> {
-    let (names, started) = (names.collect::<BTreeSet<_>>(), Instant::now());
-    let client = loop {
-        if let Reader::Cluster(client) = reader {
-            break client;
-        }
-        match reader.kinds().await {
-            Ok(kinds) => return kinds.into_iter().try_for_each(|kind| kind.learn().map(drop)),
+    let names = names.collect();
+    let found = match reader {
+        Reader::Cluster(client) => in_cluster(client, &names).await?,
+        Reader::Server(remote) => at_server(remote, &names, patience).await?,
+    };
+    found.into_iter().try_for_each(|kind| kind.learn().map(drop))
+}
+
+async fn at_server(
+    remote: &Remote,
+    names: &BTreeSet<String>,
+    patience: Duration,
+) -> anyhow::Result<Vec<Definition>> {
+    let started = Instant::now();
+    loop {
+        match remote.kinds().await {
             // The command itself will meet the failure, and knows better what to make of it.
-            Err(_) if names.iter().all(|name| Kind::find(name).is_some()) => return Ok(()),
+            Err(_) if names.iter().all(|name| Kind::find(name).is_some()) => return Ok(Vec::new()),
             Err(error) if error.is::<NotYet>() && started.elapsed() < patience => {
                 tokio::time::sleep(POLL).await;
             }
-            Err(error) => return Err(error),
+            kinds => return kinds,
         }
-    };
+    }
+}
+
+async fn in_cluster(client: &Client, names: &BTreeSet<String>) -> anyhow::Result<Vec<Definition>> {
     let mut unknown = Vec::new();
-    for name in &names {
+    for name in names {
         let is_known = match Kind::find(name) {
             // Without Istio, `gateway` means somebody else's.
             Some(kind) if !kind.owned && !kind.reported && !name.contains('.') => {
@@ -64,7 +79,7 @@ pub(super) async fn learn(
         };
         unknown.extend((!is_known).then_some(name.as_str()));
     }
-    discover(client, &unknown).await?.into_iter().try_for_each(|kind| kind.learn().map(drop))
+    discover(client, &unknown).await
 }
 
 /// For each name, the first kind with a status subresource that answers to it, in kubectl's order.

@@ -1,10 +1,11 @@
 //! `rollcall proxies`
 
-use anyhow::Context as _;
+use anyhow::ensure;
 
 use super::{
     output::{plain, say, table},
-    reader::{Reader, Source},
+    reader::Source,
+    remote::Remote,
     status::Format,
 };
 use crate::{
@@ -38,12 +39,12 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
-    let reader = args.source.server_reader().await?;
+    let remote = args.source.remote()?;
     let prefix = args.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
     let unsettled = match &args.id {
-        Some(id) if id.starts_with(&prefix) => show_one(&reader, id, args.output).await?,
-        Some(id) => show_one(&reader, &format!("{prefix}{id}"), args.output).await?,
-        None => show_all(&reader, &prefix, args.output).await?,
+        Some(id) if id.starts_with(&prefix) => show_one(&remote, id, args.output).await?,
+        Some(id) => show_one(&remote, &format!("{prefix}{id}"), args.output).await?,
+        None => show_all(&remote, &prefix, args.output).await?,
     };
     if unsettled > 0 {
         eprintln!("It is not yet known who lacks {unsettled} of the objects; `rollcall status` says why.");
@@ -56,8 +57,8 @@ fn encode(text: &str) -> String {
 }
 
 /// Returns the number of unsettled objects, as `show_one` does.
-async fn show_all(reader: &Reader, prefix: &str, format: Format) -> anyhow::Result<usize> {
-    let Proxies { listing, unsettled } = reader.ask(&format!("/proxies?filter={}", encode(prefix))).await?;
+async fn show_all(remote: &Remote, prefix: &str, format: Format) -> anyhow::Result<usize> {
+    let Proxies { listing, unsettled } = remote.ask(&format!("/proxies?filter={}", encode(prefix))).await?;
     let proxies: Vec<_> = listing.items.into_iter().filter(|proxy| proxy.id.starts_with(prefix)).collect();
     if format == Format::Json {
         say(serde_json::to_string_pretty(&proxies)?)?;
@@ -75,9 +76,9 @@ async fn show_all(reader: &Reader, prefix: &str, format: Format) -> anyhow::Resu
     Ok(unsettled)
 }
 
-async fn show_one(reader: &Reader, id: &str, format: Format) -> anyhow::Result<usize> {
-    let id = Some(id).filter(|id| !id.is_empty()).context("the proxy's id is empty")?;
-    let proxy: Proxy = reader.ask(&format!("/proxies/{}", encode(id))).await?;
+async fn show_one(remote: &Remote, id: &str, format: Format) -> anyhow::Result<usize> {
+    ensure!(!id.is_empty(), "the proxy's id is empty");
+    let proxy: Proxy = remote.ask(&format!("/proxies/{}", encode(id))).await?;
     if format == Format::Json {
         say(serde_json::to_string_pretty(&proxy)?)?;
         return Ok(proxy.unsettled);

@@ -1,35 +1,27 @@
 //! Reads rollouts, from objects' status or from a server's HTTP API.
 
-mod remote;
-
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, bail, ensure};
+use anyhow::{Context as _, ensure};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use kube::{
     api::{DynamicObject, ListParams, WatchEvent, WatchParams},
     runtime::watcher::{self, Event},
 };
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use self::remote::{Credentials, Http};
+use super::remote::{Credentials, Remote};
 use crate::{
-    api::NO_SUCH_OBJECT,
-    cluster::{self, Access, REQUEST_TIMEOUT},
-    object::{Definition, Kind, Meta, NO_NAMESPACE, Name},
+    cluster::{self, Access},
+    object::{Kind, Meta, Name},
     view::View,
 };
 
 const POLL: Duration = Duration::from_millis(100);
 /// The pause before asking the API server again, and between polls of a whole list.
 const SLOW_POLL: Duration = Duration::from_millis(500);
-const MAX_REPLY: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Source {
@@ -44,8 +36,8 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) async fn reader(&self) -> anyhow::Result<Reader> {
-        if let Some(server) = &self.server {
-            return Reader::server_as(server, &self.credentials);
+        if self.server.is_some() {
+            return Ok(Reader::Server(Box::new(self.remote()?)));
         }
         let client = self.access.client().await;
         Ok(Reader::Cluster(
@@ -56,31 +48,19 @@ impl Source {
     }
 
     /// For what only a server knows. Without `--server`, it is the one that `rollcall serve` starts here.
-    pub(super) async fn server_reader(mut self) -> anyhow::Result<Reader> {
+    pub(super) fn remote(&self) -> anyhow::Result<Remote> {
         ensure!(
             self.server.is_some() || (self.access.context.is_none() && self.access.kubeconfig.is_none()),
             "only that cluster's rollcall server knows this: forward its port 18002 with `kubectl port-forward`, \
              and add --server 127.0.0.1:18002"
         );
-        self.server.get_or_insert_with(|| "127.0.0.1:18002".to_owned());
-        self.reader().await
+        Remote::new(self.server.as_deref().unwrap_or("127.0.0.1:18002"), &self.credentials)
     }
 }
 
-/// The server is there, and will be able to answer soon.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct NotYet(String);
-
-/// The server's guard says that the caller lacks a right.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Forbidden(String);
-
-#[derive(Clone)]
 pub(super) enum Reader {
     Cluster(kube::Client),
-    Server { base: String, http: Box<Http> },
+    Server(Box<Remote>),
 }
 
 fn view(kind: &'static Kind, object: &DynamicObject) -> View {
@@ -89,33 +69,11 @@ fn view(kind: &'static Kind, object: &DynamicObject) -> View {
 }
 
 impl Reader {
-    pub(super) fn server(url: &str) -> anyhow::Result<Self> {
-        Self::server_as(url, &Credentials::default())
-    }
-
-    fn server_as(url: &str, credentials: &Credentials) -> anyhow::Result<Self> {
-        let scheme = if credentials.need_tls() { "https" } else { "http" };
-        let base = if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") };
-        let is_https = base.starts_with("https://");
-        ensure!(
-            (is_https || base.starts_with("http://")) && base.parse::<http::Uri>().is_ok(),
-            "--server must be like http://127.0.0.1:18002 or https://rollcall.rollcall-system.svc:18002"
-        );
-        let http = Box::new(Http::new(is_https, credentials)?);
-        Ok(Self::Server { base: base.trim_end_matches('/').to_owned(), http })
-    }
-
     pub(super) fn default_namespace(&self) -> &str {
         match self {
             Self::Cluster(client) => client.default_namespace(),
-            Self::Server { .. } => "default",
+            Self::Server(_) => "default",
         }
-    }
-
-    /// The kinds that a server tracks besides those built in. A cluster does not say.
-    pub(super) async fn kinds(&self) -> anyhow::Result<Vec<Definition>> {
-        let Self::Server { base, http } = self else { return Ok(Vec::new()) };
-        Ok(fetch(http, base, "/kinds").await?.unwrap_or_default())
     }
 
     /// With `fresh`, a server first makes sure that it has seen the latest edit.
@@ -135,20 +93,7 @@ impl Reader {
                     Err(error) => Err(cluster::explain(name.kind, error)),
                 }
             }
-            Self::Server { base, http } => {
-                let query = form_urlencoded::Serializer::new(String::new())
-                    .extend_pairs(
-                        fresh.then_some(("fresh", "true")).into_iter().chain(proxy.map(|id| ("proxy", id))),
-                    )
-                    .finish();
-                let namespace = if name.kind.namespaced { &name.namespace } else { NO_NAMESPACE };
-                fetch(
-                    http,
-                    base,
-                    &format!("/objects/{}/{namespace}/{}?{query}", name.kind.resource(), name.name),
-                )
-                .await
-            }
+            Self::Server(remote) => remote.object(name, fresh, proxy).await,
         }
     }
 
@@ -164,24 +109,8 @@ impl Reader {
                         .await;
                 Ok(listed?.iter().map(|object| view(kind, object)).collect())
             }
-            Self::Server { base, http } => {
-                let path = format!(
-                    "/objects/{}{}",
-                    kind.resource(),
-                    namespace
-                        .filter(|_| kind.namespaced)
-                        .map(|namespace| format!("/{namespace}"))
-                        .unwrap_or_default()
-                );
-                Ok(fetch(http, base, &path).await?.unwrap_or_default())
-            }
+            Self::Server(remote) => remote.objects(kind, namespace).await,
         }
-    }
-
-    /// Reads a route under `/api/v1`, for what only a server knows.
-    pub(super) async fn ask<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        let Self::Server { base, http } = self else { bail!("only a server knows that: add --server") };
-        fetch(http, base, path).await?.with_context(|| format!("{base} does not answer as rollcall does"))
     }
 
     /// The object now and whenever it may have changed, for ever. It needs no right to list.
@@ -237,41 +166,5 @@ impl Reader {
             },
         );
         views.err_into().boxed()
-    }
-}
-
-/// `None` if there is no such object.
-async fn fetch<T: DeserializeOwned>(http: &Http, base: &str, path: &str) -> anyhow::Result<Option<T>> {
-    let exchange = async {
-        let (head, body) = http.get(format!("{base}/api/v1{path}").parse()?).await?.into_parts();
-        anyhow::Ok((
-            head.status,
-            Limited::new(body, MAX_REPLY).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes(),
-        ))
-    };
-    let reply = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.context("no answer in time").flatten();
-    let (status, body) = reply.with_context(|| {
-        let trust = if base.starts_with("https") { " and a certificate from --tls-ca" } else { "" };
-        format!("cannot reach {base} (is `rollcall serve` running, with this as its --http-addr{trust}?)")
-    })?;
-    if status.is_success() {
-        return serde_json::from_slice(&body)
-            .map(Some)
-            .with_context(|| format!("{base} does not answer as rollcall does"));
-    }
-    let failure: Value = serde_json::from_slice(&body).unwrap_or_default();
-    match failure["message"].as_str() {
-        _ if failure["reason"] == NO_SUCH_OBJECT => Ok(None),
-        // An older server tracks only the built-in kinds.
-        _ if failure["reason"] == "NoSuchRoute" && path == "/kinds" => Ok(None),
-        Some(message) => Err(match status {
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                NotYet(message.to_owned()).into()
-            }
-            StatusCode::FORBIDDEN => Forbidden(format!("{base} answered {status}: {message}")).into(),
-            StatusCode::UNAUTHORIZED => anyhow!("{base} answered {status}: {message} (see --token-file)"),
-            _ => anyhow!("{base} answered {status}: {message}"),
-        }),
-        None => bail!("{base} answered {status}, and not as rollcall does"),
     }
 }

@@ -9,7 +9,8 @@ use http::StatusCode;
 use super::{
     kinds,
     output::{plain, say, table},
-    reader::{Forbidden, Reader, Source},
+    reader::{Reader, Source},
+    remote::Forbidden,
     target,
 };
 use crate::{

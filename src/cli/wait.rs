@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use super::{
     kinds,
     output::{Meter, Meters},
-    reader::{NotYet, Reader, Source},
+    reader::{Reader, Source},
+    remote::NotYet,
     target,
 };
 use crate::{
