@@ -22,6 +22,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(100);
 /// The pause before asking the API server again, and between polls of a whole list.
 const SLOW_POLL: Duration = Duration::from_millis(500);
+/// As kubectl's.
+const PAGE_SIZE: u32 = 500;
 
 #[derive(clap::Args)]
 pub(super) struct Source {
@@ -104,10 +106,9 @@ impl Reader {
     ) -> anyhow::Result<Vec<View>> {
         match self {
             Self::Cluster(client) => {
-                let listed =
-                    cluster::in_time(cluster::api(client, kind, namespace).list(&ListParams::default()))
-                        .await;
-                Ok(listed?.iter().map(|object| view(kind, object)).collect())
+                let (api, params) =
+                    (cluster::api(client, kind, namespace), ListParams::default().limit(PAGE_SIZE));
+                cluster::list(api, params).map_ok(|object| view(kind, &object)).try_collect().await
             }
             Self::Server(remote) => remote.objects(kind, namespace).await,
         }
