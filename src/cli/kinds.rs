@@ -6,9 +6,8 @@ use std::{
 };
 
 use anyhow::Context as _;
-use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use futures::{StreamExt, stream};
+use kube::Client;
 
 use super::{
     reader::Reader,
@@ -16,16 +15,10 @@ use super::{
 };
 use crate::{
     cluster,
-    object::{Definition, Kind, Meta, Name},
-    verdict::{
-        Reason,
-        conditions::{self, RECONCILED},
-    },
+    object::{Definition, Kind},
 };
 
 const PARALLEL_REQUESTS: usize = 8;
-/// A server has written a first status on a new object well within this long.
-const FIRST_STATUS: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(200);
 
 /// The kinds among a command's words, as in `widget/a gadget/b` or `widget a`.
@@ -128,40 +121,4 @@ async fn resources(client: &Client, group: &str, version: &str) -> anyhow::Resul
         namespaced: resource.namespaced,
     });
     Ok(definitions.collect())
-}
-
-/// Of the objects in some files, those to wait for. A cluster does not say which kinds a server tracks,
-/// so a kind counts if one of its objects here has our condition. If that leaves nothing, all do.
-pub(super) async fn tracked(reader: &Reader, mut names: Vec<Name>) -> Vec<Name> {
-    let Reader::Cluster(client) = reader else { return names };
-    let looks = names.iter().filter(|name| name.kind.reported);
-    let looks = looks.map(async |name| has_verdict(client, name).await.then_some(name.kind));
-    let shown: Vec<_> = join_all(looks).await.into_iter().flatten().collect();
-    let counts = |name: &Name| !name.kind.reported || shown.contains(&name.kind);
-    if names.iter().any(counts) {
-        for name in names.extract_if(.., |name| !counts(name)) {
-            eprintln!("Not waiting for {name}: it has no status of rollcall's.");
-        }
-    }
-    names
-}
-
-async fn has_verdict(client: &Client, name: &Name) -> bool {
-    let (api, started) = (cluster::api(client, name.kind, Some(&name.namespace)), Instant::now());
-    while let Ok(object) = cluster::in_time(api.get(&name.name)).await {
-        let status = Meta::of(name.kind, &object).status;
-        let reason = conditions::find(status.conditions(), RECONCILED).and_then(|c| c["reason"].as_str());
-        if reason.and_then(Reason::parse).is_some() {
-            return true;
-        }
-        // With a wide margin, since the two clocks may differ.
-        let is_old = object
-            .creation_timestamp()
-            .is_some_and(|at| Timestamp::now().duration_since(at.0).as_secs() > 60);
-        if is_old || started.elapsed() >= FIRST_STATUS {
-            break;
-        }
-        tokio::time::sleep(POLL).await;
-    }
-    false
 }

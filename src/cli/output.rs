@@ -13,6 +13,12 @@ use crate::{ledger::Progress, text};
 /// Longer than any message that we write, and short enough to stop a hostile one.
 const LINE_LIMIT: usize = 2000;
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Json,
+}
+
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub(super) fn say(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")

@@ -3,10 +3,9 @@
 use anyhow::ensure;
 
 use super::{
-    output::{plain, say, table},
+    output::{Format, plain, say, table},
     reader::Source,
     remote::Remote,
-    status::Format,
 };
 use crate::{
     api::proxies::{Proxies, Proxy},

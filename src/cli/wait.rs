@@ -1,10 +1,8 @@
 //! `rollcall wait`
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::Duration,
-};
+mod files;
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -20,8 +18,7 @@ use super::{
 use crate::{
     goal::{self, Goal, Step, Waiter},
     logging::describe,
-    manifest::{self, Document},
-    object::{Kind, Name},
+    object::Name,
 };
 
 /// The first look gets this long however short the timeout, so that `--timeout 0` checks once.
@@ -93,13 +90,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let reader = args.source.reader().await?;
     let mut documents = Vec::new();
     for path in &args.filename {
-        documents.extend(read(path)?);
+        documents.extend(files::read(path)?);
     }
-    let in_files = documents.iter().filter_map(qualified_kind);
+    let in_files = documents.iter().filter_map(files::qualified_kind);
     kinds::learn(&reader, kinds::named(&args.objects).chain(in_files), args.timeout).await?;
     let mut names = target::parse(&args.objects, args.namespace.as_deref(), reader.default_namespace())?;
-    let in_files = names_in(&documents, args.namespace.as_deref().unwrap_or(reader.default_namespace()))?;
-    names.extend(kinds::tracked(&reader, in_files).await);
+    let in_files =
+        files::names_in(&documents, args.namespace.as_deref().unwrap_or(reader.default_namespace()))?;
+    names.extend(files::tracked(&reader, in_files).await);
     names.sort();
     names.dedup();
     ensure!(!names.is_empty(), "the files hold no object of a kind that rollcall tracks");
@@ -127,29 +125,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn label(name: &Name) -> String {
     format!("{}/{}", name.kind.name.to_lowercase(), name.name)
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
-    if path == Path::new("-") {
-        return Ok(manifest::read_from(std::io::stdin(), path)?);
-    }
-    let files =
-        manifest::files(path)?.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>, _>>()?;
-    Ok(files.into_iter().flatten().collect())
-}
-
-/// As `Kind.group`. `None` for a group that no CRD can have.
-fn qualified_kind(document: &Document) -> Option<String> {
-    let (group, _) = document.api_version.split_once('/').filter(|(group, _)| group.contains('.'))?;
-    Some(format!("{}.{group}", document.kind))
-}
-
-fn names_in(documents: &[Document], namespace: &str) -> anyhow::Result<Vec<Name>> {
-    let known = documents.iter().filter_map(|document| {
-        let kind = Kind::find(&qualified_kind(document)?)?;
-        Some(target::name(kind, document.namespace.as_deref().unwrap_or(namespace), &document.name))
-    });
-    known.collect()
 }
 
 pub(super) async fn wait_for(
