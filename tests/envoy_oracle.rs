@@ -42,11 +42,9 @@ fn nothing_that_envoy_accepts_is_called_invalid() {
         let verdict = judge(&envoy, &schema, resources, String::new());
         assert_eq!((verdict.refusal, verdict.errors), (None, Vec::new()), "a fixture is not valid");
     }
-    if root.join("examples").is_dir() {
-        // An example may be meant for gRPC, or to be refused.
-        let examples = resource_lists(&root.join("examples")).into_iter();
-        originals.extend(examples.filter(|resources| refusal(&envoy, resources).is_none()));
-    }
+    // An example may be meant for gRPC, or to be refused.
+    let examples = resource_lists(&root.join("examples")).into_iter();
+    originals.extend(examples.filter(|resources| refusal(&envoy, resources).is_none()));
 
     let run = |number: u64| {
         let (resources, change) =

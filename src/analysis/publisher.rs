@@ -49,7 +49,7 @@ impl Publisher {
     }
 
     /// Removes the objects of `kind` that are not in `listed`.
-    pub fn keep_only(&mut self, kind: &str, listed: &BTreeSet<Id>) {
+    pub(super) fn keep_only(&mut self, kind: &str, listed: &BTreeSet<Id>) {
         let ids = self.analysis.store.ids();
         let gone: Vec<_> = ids.filter(|id| id.kind == kind && !listed.contains(id)).cloned().collect();
         for id in &gone {

@@ -88,6 +88,15 @@ impl Definition {
         latest.sort_by_key(|kind| (kind.group, kind.plural));
         Ok(kind)
     }
+
+    /// Whether kubectl would take this name for it: `widget`, `wd`, `widgets.v1.example.com`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        let (name, qualifier) = name.split_once('.').unwrap_or((&name, ""));
+        let mut names = [&self.kind, &self.plural].into_iter().chain(&self.short_names);
+        names.any(|known| known.eq_ignore_ascii_case(name))
+            && ["", &self.group, &format!("{}.{}", self.version, self.group)].contains(&qualifier)
+    }
 }
 
 impl Kind {
@@ -136,17 +145,6 @@ impl Kind {
 
     fn identity(&self) -> [&str; 3] {
         [self.name, self.plural, self.group]
-    }
-}
-
-impl Definition {
-    /// Whether kubectl would take this name for it: `widget`, `wd`, `widgets.v1.example.com`.
-    pub fn answers_to(&self, name: &str) -> bool {
-        let name = name.to_lowercase();
-        let (name, qualifier) = name.split_once('.').unwrap_or((&name, ""));
-        let mut names = [&self.kind, &self.plural].into_iter().chain(&self.short_names);
-        names.any(|known| known.eq_ignore_ascii_case(name))
-            && ["", &self.group, &format!("{}.{}", self.version, self.group)].contains(&qualifier)
     }
 }
 

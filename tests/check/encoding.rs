@@ -3,7 +3,7 @@
 use envoy_types::pb::envoy::config::{cluster::v3::Cluster, core::v3::socket_option};
 use prost::Message as _;
 use prost_reflect::{DescriptorPool, DynamicMessage};
-use rollcall::manifest;
+use rollcall::{envoy::BUILT_IN, manifest};
 use serde_json::{Value as Json, json};
 
 use crate::{MANAGER, SCHEMA, cluster, filtered, fixture, fixture_resources, valid};
@@ -28,8 +28,7 @@ fn the_generated_types_read_back_what_was_written() {
 
 #[test]
 fn another_json_parser_gives_the_same_messages_and_its_output_the_same_bytes() {
-    let pool =
-        DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..]).unwrap();
+    let pool = DescriptorPool::decode(BUILT_IN).unwrap();
     for name in ["http.yaml", "discovery.yaml"] {
         let written = &manifest::read(&fixture(name)).unwrap()[0].value["spec"]["resources"];
         for (ours, written) in fixture_resources(name).iter().zip(written.as_array().unwrap()) {

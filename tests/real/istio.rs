@@ -10,7 +10,14 @@ mod stock;
 
 use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{
+    api::{DynamicObject, Patch, PatchParams},
+    runtime::watcher,
+};
 use rollcall::{
     cluster::{self, Access},
     istio::KINDS,
@@ -85,6 +92,18 @@ fn route(name: &str, mark: &str) -> Value {
         &format!("vs/{name}"),
         json!({"hosts": [host], "http": [{"name": mark, "route": [{"destination": {"host": host}}]}]}),
     )
+}
+
+/// What happens to the objects of all of Istio's kinds.
+fn events(
+    client: &kube::Client,
+    namespace: Option<&str>,
+) -> BoxStream<'static, (&'static Kind, watcher::Result<watcher::Event<DynamicObject>>)> {
+    let watch = |kind: &'static Kind| {
+        let events = cluster::watch(cluster::api(client, kind, namespace), watcher::Config::default());
+        events.map(move |event| (kind, event)).boxed()
+    };
+    stream::select_all(KINDS.iter().map(watch)).boxed()
 }
 
 impl Kube {

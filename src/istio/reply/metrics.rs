@@ -59,7 +59,7 @@ impl Counters {
     }
 
     /// Whether both come from one process, this being the later.
-    pub fn continues(&self, earlier: &Self) -> bool {
+    pub(crate) fn continues(&self, earlier: &Self) -> bool {
         self.started == earlier.started
             && self.contexts >= earlier.contexts
             && self.events >= earlier.events
@@ -67,7 +67,7 @@ impl Counters {
     }
 
     /// No debounce is shorter than `PILOT_DEBOUNCE_AFTER`, so their mean is an upper bound for it.
-    pub fn mean_debounce(&self) -> Duration {
+    pub(crate) fn mean_debounce(&self) -> Duration {
         let total = Duration::try_from_secs_f64(self.debounce_seconds).unwrap_or(Duration::MAX);
         total / u32::try_from(self.debounces.max(1)).unwrap_or(u32::MAX)
     }

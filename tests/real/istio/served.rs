@@ -8,10 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use kube::{ResourceExt, runtime::watcher};
 use parking_lot::Mutex;
-use rollcall::{cluster, istio::KINDS};
 
 use super::{
     Kube,
@@ -112,12 +111,7 @@ async fn tick(mesh: Arc<Mutex<Mesh>>) {
 }
 
 async fn feed(mesh: Arc<Mutex<Mesh>>, client: kube::Client) {
-    let watch = |kind| {
-        cluster::watch(cluster::api(&client, kind, None), watcher::Config::default())
-            .map(move |event| (kind, event))
-            .boxed()
-    };
-    let mut events = stream::select_all(KINDS.iter().map(watch));
+    let mut events = super::events(&client, None);
     while let Some((kind, event)) = events.next().await {
         let (generation, object) = match event {
             Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {

@@ -14,10 +14,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use kube::{ResourceExt, runtime::watcher};
 use parking_lot::Mutex;
-use rollcall::{cluster, istio::KINDS};
 use serde_json::json;
 
 use self::{fleet::Fleet, istiod::Istiod};
@@ -93,12 +92,7 @@ impl Mesh {
 }
 
 async fn note_trues(client: kube::Client, trues: Trues) {
-    let watch = |kind| {
-        cluster::watch(cluster::api(&client, kind, Some("default")), watcher::Config::default())
-            .map(move |event| (kind, event))
-            .boxed()
-    };
-    let mut events = stream::select_all(KINDS.iter().map(watch));
+    let mut events = super::events(&client, Some("default"));
     while let Some((kind, event)) = events.next().await {
         let Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) = event else { continue };
         let reconciled = condition(&object.data["status"]["conditions"], "Reconciled");
