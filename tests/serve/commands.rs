@@ -157,7 +157,8 @@ fn mistakes_exit_with_one_and_say_what_to_do() {
 #[test]
 fn every_command_has_help_with_an_example_and_completions() {
     let completions = run(&mut rollcall("completions bash"), "").ok();
-    let reference = include_str!("../../docs/cli.md");
+    let documented: Vec<_> =
+        include_str!("../../docs/cli.md").split(|c: char| !c.is_alphanumeric() && c != '-').collect();
     for command in
         ["serve", "status", "proxies", "wait", "check", "bootstrap", "crd", "clean", "completions", "demo"]
     {
@@ -168,7 +169,7 @@ fn every_command_has_help_with_an_example_and_completions() {
             .filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
         for flag in flags.filter(|flag| *flag != "--help") {
             assert!(
-                reference.contains(flag.trim_end_matches([',', '.'])),
+                documented.contains(&flag.trim_end_matches([',', '.'])),
                 "docs/cli.md lacks {command} {flag}"
             );
         }
