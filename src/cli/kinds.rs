@@ -6,23 +6,19 @@ use std::{
 };
 
 use anyhow::Context as _;
-use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::jiff::Timestamp;
-use kube::{Client, ResourceExt};
+use futures::{StreamExt, stream};
+use kube::Client;
 
-use super::reader::{NotYet, Reader};
+use super::{
+    reader::Reader,
+    remote::{NotYet, Remote},
+};
 use crate::{
     cluster,
-    object::{Definition, Kind, Meta, Name},
-    verdict::{
-        Reason,
-        conditions::{self, RECONCILED},
-    },
+    object::{Definition, Kind},
 };
 
 const PARALLEL_REQUESTS: usize = 8;
-/// A server has written a first status on a new object well within this long.
-const FIRST_STATUS: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(200);
 
 /// The kinds among a command's words, as in `widget/a gadget/b` or `widget a`.
@@ -38,23 +34,35 @@ pub(super) async fn learn(
     names: impl Iterator<Item = String>,
     patience: Duration,
 ) -> anyhow::Result<()> {
-    let (names, started) = (names.collect::<BTreeSet<_>>(), Instant::now());
-    let client = loop {
-        if let Reader::Cluster(client) = reader {
-            break client;
-        }
-        match reader.kinds().await {
-            Ok(kinds) => return kinds.into_iter().try_for_each(|kind| kind.learn().map(drop)),
+    let names = names.collect();
+    let found = match reader {
+        Reader::Cluster(client) => in_cluster(client, &names).await?,
+        Reader::Server(remote) => at_server(remote, &names, patience).await?,
+    };
+    found.into_iter().try_for_each(|kind| kind.learn().map(drop))
+}
+
+async fn at_server(
+    remote: &Remote,
+    names: &BTreeSet<String>,
+    patience: Duration,
+) -> anyhow::Result<Vec<Definition>> {
+    let started = Instant::now();
+    loop {
+        match remote.kinds().await {
             // The command itself will meet the failure, and knows better what to make of it.
-            Err(_) if names.iter().all(|name| Kind::find(name).is_some()) => return Ok(()),
+            Err(_) if names.iter().all(|name| Kind::find(name).is_some()) => return Ok(Vec::new()),
             Err(error) if error.is::<NotYet>() && started.elapsed() < patience => {
                 tokio::time::sleep(POLL).await;
             }
-            Err(error) => return Err(error),
+            kinds => return kinds,
         }
-    };
+    }
+}
+
+async fn in_cluster(client: &Client, names: &BTreeSet<String>) -> anyhow::Result<Vec<Definition>> {
     let mut unknown = Vec::new();
-    for name in &names {
+    for name in names {
         let is_known = match Kind::find(name) {
             // Without Istio, `gateway` means somebody else's.
             Some(kind) if !kind.owned && !kind.reported && !name.contains('.') => {
@@ -64,7 +72,7 @@ pub(super) async fn learn(
         };
         unknown.extend((!is_known).then_some(name.as_str()));
     }
-    discover(client, &unknown).await?.into_iter().try_for_each(|kind| kind.learn().map(drop))
+    discover(client, &unknown).await
 }
 
 /// For each name, the first kind with a status subresource that answers to it, in kubectl's order.
@@ -113,40 +121,4 @@ async fn resources(client: &Client, group: &str, version: &str) -> anyhow::Resul
         namespaced: resource.namespaced,
     });
     Ok(definitions.collect())
-}
-
-/// Of the objects in some files, those to wait for. A cluster does not say which kinds a server tracks,
-/// so a kind counts if one of its objects here has our condition. If that leaves nothing, all do.
-pub(super) async fn tracked(reader: &Reader, mut names: Vec<Name>) -> Vec<Name> {
-    let Reader::Cluster(client) = reader else { return names };
-    let looks = names.iter().filter(|name| name.kind.reported);
-    let looks = looks.map(async |name| has_verdict(client, name).await.then_some(name.kind));
-    let shown: Vec<_> = join_all(looks).await.into_iter().flatten().collect();
-    let counts = |name: &Name| !name.kind.reported || shown.contains(&name.kind);
-    if names.iter().any(counts) {
-        for name in names.extract_if(.., |name| !counts(name)) {
-            eprintln!("Not waiting for {name}: it has no status of rollcall's.");
-        }
-    }
-    names
-}
-
-async fn has_verdict(client: &Client, name: &Name) -> bool {
-    let (api, started) = (cluster::api(client, name.kind, Some(&name.namespace)), Instant::now());
-    while let Ok(object) = cluster::in_time(api.get(&name.name)).await {
-        let status = Meta::of(name.kind, &object).status;
-        let reason = conditions::find(status.conditions(), RECONCILED).and_then(|c| c["reason"].as_str());
-        if reason.and_then(Reason::parse).is_some() {
-            return true;
-        }
-        // With a wide margin, since the two clocks may differ.
-        let is_old = object
-            .creation_timestamp()
-            .is_some_and(|at| Timestamp::now().duration_since(at.0).as_secs() > 60);
-        if is_old || started.elapsed() >= FIRST_STATUS {
-            break;
-        }
-        tokio::time::sleep(POLL).await;
-    }
-    false
 }
