@@ -6,7 +6,7 @@ use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use futures::{
-    Stream, StreamExt, TryStreamExt,
+    Stream, StreamExt, TryStreamExt, future,
     stream::{self, BoxStream},
 };
 use http::StatusCode;
@@ -18,7 +18,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::object::Kind;
+use crate::{logging::Outage, object::Kind};
 
 /// Our name in `managedFields`, Events and the audit log.
 pub const MANAGER: &str = "rollcall";
@@ -88,6 +88,24 @@ where
     })
 }
 
+/// The events of a [`watch`]. Its failures go to the log as an outage of `activity`, each as `explain` puts it.
+pub(crate) fn log_failures<K>(
+    watch: impl Stream<Item = watcher::Result<watcher::Event<K>>>,
+    activity: &'static str,
+    explain: impl Fn(watcher::Error) -> anyhow::Error,
+) -> impl Stream<Item = watcher::Event<K>> {
+    let outage = Outage::new(activity);
+    watch.filter_map(move |event| {
+        future::ready(match event {
+            // It comes before each attempt to list, so it is no sign of recovery.
+            Ok(watcher::Event::Init) => Some(watcher::Event::Init),
+            // The server ends a watch that has fallen behind, and a new list follows.
+            Err(watcher::Error::WatchError(status)) if status.code == StatusCode::GONE => None,
+            event => outage.note(event.map_err(&explain)),
+        })
+    })
+}
+
 /// Lists a page at a time, so that the caller need not hold every object.
 pub fn list<K>(api: Api<K>, params: ListParams) -> BoxStream<'static, anyhow::Result<K>>
 where
@@ -139,4 +157,33 @@ pub fn explain(kind: &Kind, error: anyhow::Error) -> anyhow::Error {
 pub fn is_missing_object(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status))
         if status.code == StatusCode::NOT_FOUND && status.details.as_ref().is_some_and(|details| !details.name.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use futures::FutureExt;
+    use kube::runtime::watcher::{Error, Event};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn lists_that_keep_failing_are_one_outage_and_a_watch_that_expires_is_none() {
+        let failure =
+            |code: u16| Err(Error::WatchError(serde_json::from_value(json!({"code": code})).unwrap()));
+        let refused = [Ok(Event::Init), failure(403), Ok(Event::Init), failure(403)];
+        let expired = [Ok(Event::Init), Ok(Event::InitDone), failure(410), Ok(Event::<()>::Init)];
+        let watch = stream::iter(refused.into_iter().chain(expired));
+
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let logger = tracing_subscriber::fmt().with_writer(Arc::new(file.reopen().unwrap())).finish();
+        let events = tracing::subscriber::with_default(logger, || {
+            log_failures(watch, "watching", anyhow::Error::from).count().now_or_never()
+        });
+        let log = std::fs::read_to_string(&file).unwrap();
+        let lines = ["watching fails", "watching works again"].map(|line| log.matches(line).count());
+        assert_eq!((events, lines), (Some(5), [1, 1]), "{log}");
+    }
 }

@@ -119,32 +119,30 @@ impl Tracker {
     }
 
     async fn follow_crd(&self, name: &str, state: &watch::Sender<Crd>) {
-        let outage = Outage::new("watching a tracked kind's CRD");
         // By name, so that the right to read this one CRD is enough.
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        let mut events =
-            pin!(cluster::watch(Api::<CustomResourceDefinition>::all(self.client.clone()), config));
-        let mut listed = None;
+        let watch = cluster::watch(Api::<CustomResourceDefinition>::all(self.client.clone()), config);
+        let explain = |error| anyhow::Error::from(error).context(name.to_owned());
+        let mut events = pin!(cluster::log_failures(watch, "watching a tracked kind's CRD", explain));
+        let (reading, mut listed) = (Outage::new("reading a tracked kind's CRD"), None);
         while let Some(event) = events.next().await {
-            let read = |crd: Option<CustomResourceDefinition>| match crd {
-                Some(crd) => Ok(Installed::read(&crd, self.kstatus)?.map_or(Crd::Unserved, Crd::Installed)),
-                None => anyhow::Ok(Crd::Absent),
-            };
-            let found = match event {
-                Ok(Event::Init) => {
+            let crd = match event {
+                Event::Init => {
                     listed = None;
                     continue;
                 }
-                Ok(Event::InitApply(crd)) => {
+                Event::InitApply(crd) => {
                     listed = Some(crd);
                     continue;
                 }
-                Ok(Event::InitDone) => read(listed.take()),
-                Ok(Event::Apply(crd)) => read(Some(crd)),
-                Ok(Event::Delete(_)) => read(None),
-                Err(error) => Err(error.into()),
+                Event::InitDone => listed.take(),
+                Event::Apply(crd) => Some(crd),
+                Event::Delete(_) => None,
             };
-            let found = outage.note(found.map_err(|error| error.context(name.to_owned())));
+            let found = crd.map_or(Ok(Crd::Absent), |crd| {
+                Installed::read(&crd, self.kstatus).map(|served| served.map_or(Crd::Unserved, Crd::Installed))
+            });
+            let found = reading.note(found.map_err(|error| error.context(name.to_owned())));
             if let Some(found) = found.filter(|found| *found != *state.borrow()) {
                 log(name, &found);
                 state.send_replace(found);

@@ -2,20 +2,20 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures::{StreamExt as _, future, stream, stream::BoxStream};
+use futures::{StreamExt as _, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
-use kube::{Api, Client, runtime::watcher};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
+use kube::{
+    Api, Client,
+    runtime::watcher::{self, Event},
 };
+use tokio::{sync::mpsc, time::Instant};
 
 pub use super::Outcome;
 use super::{
     Id, Object, Publisher,
     slim::{Kind, PAGE_SIZE, Slim},
 };
-use crate::{cluster, logging::describe};
+use crate::{cluster, hub::sleep_until};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -67,22 +67,13 @@ pub async fn run(
                 None => return,
             },
             Some((feed, event)) = events.next() => feeds[feed].handle(event, &mut publisher),
-            () = sleep_until_some(wake) => {}
+            () = sleep_until(wake) => {}
         }
         if is_caller_synced && feeds.iter().all(|feed| feed.has_listed) {
             publisher.poll(Instant::now().into_std()).into_iter().for_each(&mut publish);
         }
     }
 }
-
-async fn sleep_until_some(wake: Option<std::time::Instant>) {
-    match wake {
-        Some(wake) => sleep_until(wake.into()).await,
-        None => future::pending().await,
-    }
-}
-
-type Event = watcher::Result<watcher::Event<Object>>;
 
 /// The state of one kind's watch.
 #[derive(Default)]
@@ -91,51 +82,37 @@ struct Feed {
     /// What the list under way has shown so far.
     listed: BTreeSet<Id>,
     has_listed: bool,
-    /// Whether the present outage has been logged.
-    has_warned: bool,
 }
 
-fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Event>) {
-    use watcher::Event::{Apply, Delete, Init, InitApply, InitDone};
-
+fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Event<Object>>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE);
-    let events = cluster::watch(Api::<Slim<K>>::all(client.clone()), config).map(|event| {
-        Ok(match event? {
-            Init => Init,
-            InitApply(slim) => InitApply(slim.into_object()),
-            InitDone => InitDone,
-            Apply(slim) => Apply(slim.into_object()),
-            Delete(slim) => Delete(slim.into_object()),
-        })
+    let watch = cluster::watch(Api::<Slim<K>>::all(client.clone()), config);
+    let explain = |error| anyhow::Error::from(error).context(K::kind(&()));
+    let events = cluster::log_failures(watch, "watching a kind that PassedValidation needs", explain);
+    let events = events.map(|event| match event {
+        Event::Init => Event::Init,
+        Event::InitApply(slim) => Event::InitApply(slim.into_object()),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(slim) => Event::Apply(slim.into_object()),
+        Event::Delete(slim) => Event::Delete(slim.into_object()),
     });
     (Feed { kind: K::kind(&()).into_owned(), ..Feed::default() }, events.boxed())
 }
 
 impl Feed {
-    fn handle(&mut self, event: Event, publisher: &mut Publisher) {
+    fn handle(&mut self, event: Event<Object>, publisher: &mut Publisher) {
         match event {
-            Ok(watcher::Event::Init) => self.listed.clear(),
-            Ok(watcher::Event::InitApply(object)) => {
+            Event::Init => self.listed.clear(),
+            Event::InitApply(object) => {
                 self.listed.insert(object.id.clone());
                 publisher.apply(object);
             }
-            Ok(watcher::Event::InitDone) => {
+            Event::InitDone => {
                 publisher.keep_only(&self.kind, &std::mem::take(&mut self.listed));
-                (self.has_listed, self.has_warned) = (true, false);
+                self.has_listed = true;
             }
-            Ok(watcher::Event::Apply(object)) => {
-                self.has_warned = false;
-                publisher.apply(object);
-            }
-            Ok(watcher::Event::Delete(object)) => publisher.remove(&object.id),
-            // The server ends a watch that has fallen behind, and a new list follows.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            Err(error) if self.has_warned => tracing::debug!(kind = self.kind, %error, "still cannot watch"),
-            Err(error) => {
-                self.has_warned = true;
-                let error = describe(&error.into());
-                tracing::warn!(kind = self.kind, %error, "cannot watch; PassedValidation may be absent or stale meanwhile");
-            }
+            Event::Apply(object) => publisher.apply(object),
+            Event::Delete(object) => publisher.remove(&object.id),
         }
     }
 }

@@ -139,18 +139,17 @@ fn sources(client: &Client, flags: &super::Args) -> BoxStream<'static, News> {
 }
 
 fn objects_of(client: &Client, kind: &'static Kind) -> BoxStream<'static, News> {
-    let outage = Outage::new("watching a kind of Istio's");
-    let events = cluster::watch(cluster::api(client, kind, None), watcher::Config::default().page_size(200));
-    let news = events.map(move |event| match event {
-        // It comes before each attempt to list, so it is no sign of recovery.
-        Ok(Event::Init) => Some(Event::Init),
+    let watch = cluster::watch(cluster::api(client, kind, None), watcher::Config::default().page_size(200));
+    let watch = watch.map(|event| match event {
         // Older releases lack some kinds. With no CRD, there are no objects.
         Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
-            Some(Event::InitDone)
+            Ok(Event::InitDone)
         }
-        event => outage.note(event.map_err(|error| anyhow::Error::from(error).context(kind.name))),
+        event => event,
     });
-    news.filter_map(move |event| std::future::ready(event.map(|event| News::Object(kind, Box::new(event)))))
+    let explain = move |error| anyhow::Error::from(error).context(kind.name);
+    cluster::log_failures(watch, "watching a kind of Istio's", explain)
+        .map(move |event| News::Object(kind, Box::new(event)))
         .boxed()
 }
 

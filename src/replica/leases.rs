@@ -28,7 +28,7 @@ use super::{
     election::{BLIND_AFTER, Election},
     name_of,
 };
-use crate::{cluster, hub::Hub, leadership::Role, logging::Outage};
+use crate::{cluster, hub::Hub, leadership::Role};
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a stopping leader waits for its last revisions to be stored.
@@ -58,14 +58,14 @@ impl Leases {
         Self { hub, writer: Arc::new(writer), election, listed: Some(HashSet::new()), joined: None }
     }
 
-    fn watch(&self) -> BoxStream<'static, watcher::Result<Event<Lease>>> {
-        cluster::watch(self.writer.api.clone(), watcher::Config::default().labels(LABEL)).boxed()
+    fn watch(&self) -> BoxStream<'static, Event<Lease>> {
+        let watch = cluster::watch(self.writer.api.clone(), watcher::Config::default().labels(LABEL));
+        cluster::log_failures(watch, "watching the Leases", anyhow::Error::from).boxed()
     }
 
     /// Gives up the lead at `leave`, and its membership at `stop`. It ends sooner only if another process
     /// takes this one's name.
     pub async fn run(mut self, leave: CancellationToken, stop: CancellationToken) {
-        let watching = Outage::new("watching the Leases");
         let (mut events, mut watch_started) = (self.watch(), Instant::now());
         let mut in_flight: FuturesUnordered<BoxFuture<'static, bool>> = FuturesUnordered::new();
         let (hub, writer) = (self.hub.clone(), self.writer.clone());
@@ -80,10 +80,7 @@ impl Leases {
         loop {
             let is_retired = retirement.is_terminated();
             tokio::select! {
-                Some(event) = events.next() => match event {
-                    Ok(Event::Init) => self.listed = Some(HashSet::new()),
-                    event => watching.note(event.map_err(Into::into)).into_iter().for_each(|event| self.take(event)),
-                },
+                Some(event) = events.next() => self.take(event),
                 Some(is_written) = in_flight.next() => {
                     // Our writes get through and do not come back, so the watch is dead without knowing it.
                     if is_written && self.election.is_blind(Instant::now()) && watch_started.elapsed() > BLIND_AFTER {
@@ -117,7 +114,7 @@ impl Leases {
     fn take(&mut self, event: Event<Lease>) {
         let now = Instant::now();
         match event {
-            Event::Init => {}
+            Event::Init => self.listed = Some(HashSet::new()),
             Event::InitApply(lease) | Event::Apply(lease) => {
                 self.listed.as_mut().map(|listed| listed.insert(lease.name_any()));
                 self.election.observe(

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use super::{Crd, Tracker, crd::Installed};
 use crate::{
     cluster::{self, unparsed::Unparsed},
-    logging::Outage,
     object::Meta,
 };
 
@@ -53,19 +52,14 @@ pub(super) async fn follow(tracker: &Tracker, name: &str, mut crd: watch::Receiv
 }
 
 async fn watch(tracker: &Tracker, name: &str, crd: &Installed) {
-    let outage = Outage::new("watching a tracked kind");
     let api: Api<Head> = Api::all_with(tracker.client.clone(), &crd.kind.api_resource());
+    let watch = cluster::watch(api, watcher::Config::default().page_size(100));
+    let explain = |error| anyhow::Error::from(error).context(name.to_owned());
     let mut batches =
-        pin!(cluster::watch(api, watcher::Config::default().page_size(100)).ready_chunks(MAX_BATCH));
+        pin!(cluster::log_failures(watch, "watching a tracked kind", explain).ready_chunks(MAX_BATCH));
     // The UIDs seen so far in a list that is under way.
     let mut listed = HashSet::new();
-    while let Some(batch) = batches.next().await {
-        let events = batch.into_iter().filter_map(|event| match event {
-            // It comes before each attempt to list, so it is no sign of recovery.
-            Ok(Event::Init) => Some(Event::Init),
-            event => outage.note(event.map_err(|error| anyhow::Error::from(error).context(name.to_owned()))),
-        });
-        let events: Vec<_> = events.collect();
+    while let Some(events) = batches.next().await {
         tracker.hub.update(|engine, now| {
             for event in events {
                 match event {
