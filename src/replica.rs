@@ -13,6 +13,8 @@ mod mirror;
 mod outbox;
 mod seating;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod uplink;
 
 use std::{

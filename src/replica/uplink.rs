@@ -84,7 +84,7 @@ impl Uplink {
     }
 }
 
-fn encode((standing, mut ids): (Option<Standing>, RoaringBitmap)) -> wire::Group {
+pub(super) fn encode((standing, mut ids): (Option<Standing>, RoaringBitmap)) -> wire::Group {
     let (standing, text) = match &standing {
         None => (group::Standing::Unconcerned, ""),
         Some(Standing::Acked) => (group::Standing::Acked, ""),

@@ -69,3 +69,80 @@ pub(super) fn record(lease: &Lease) -> Record {
         transitions: spec.lease_transitions.unwrap_or(0),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const STAMP: i64 = 1_700_000_000_123_456;
+
+    /// As the first release writes it. Never change this: add another beside it.
+    fn released_member() -> Value {
+        json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": "rollcall-member-r0",
+                "labels": {"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/lease": "member"},
+                "annotations": {"rollcall.dev/address": "10.0.0.7:18001"},
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "r0", "uid": "1234"}],
+            },
+            "spec": {"holderIdentity": "r0_00ff", "leaseDurationSeconds": 15, "renewTime": "2023-11-14T22:13:20.123456Z"},
+        })
+    }
+
+    /// Likewise.
+    fn released_leader() -> Value {
+        json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": "rollcall-leader",
+                "resourceVersion": "42",
+                "labels": {"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/lease": "leader"},
+            },
+            "spec": {
+                "holderIdentity": "r0_00ff",
+                "leaseDurationSeconds": 15,
+                "leaseTransitions": 3,
+                "renewTime": "2023-11-14T22:13:20.123456Z",
+            },
+        })
+    }
+
+    fn read(stored: Value) -> Record {
+        record(&serde_json::from_value(stored).unwrap())
+    }
+
+    #[test]
+    fn a_released_members_lease_is_read_and_written_the_same() {
+        let settings = Settings {
+            id: "r0_00ff".into(),
+            name: "r0".into(),
+            address: "10.0.0.7:18001".into(),
+            pod_uid: Some("1234".into()),
+            drain_time: Duration::ZERO,
+        };
+        assert_eq!(json!(member(&settings, STAMP)), released_member());
+        let (holder, address) = (settings.id, settings.address.into());
+        assert_eq!(read(released_member()), Record { holder, address, stamp: STAMP, ..Record::default() });
+    }
+
+    #[test]
+    fn a_released_leaders_lease_is_read_and_written_the_same_whether_held_or_given_up() {
+        let mut given_up = released_leader();
+        given_up["spec"].as_object_mut().unwrap().remove("holderIdentity");
+        for (holder, stored) in [(Some("r0_00ff"), released_leader()), (None, given_up)] {
+            assert_eq!(json!(leader(holder, Some("42".into()), 3, STAMP)), stored);
+            let (version, holder) = ("42".into(), holder.unwrap_or_default().into());
+            assert_eq!(
+                read(stored),
+                Record { version, holder, stamp: STAMP, transitions: 3, ..Record::default() }
+            );
+        }
+    }
+}
