@@ -153,17 +153,17 @@ impl Replica for Service {
         let mut incoming = request.into_inner();
         let first =
             hear(&mut incoming, FIRST_ANSWER).await.map_err(|error| Status::aborted(describe(&error)))?;
-        let link = with_replicas(&self.hub, |replicas, ledger, _| replicas.answer(ledger, &first)).flatten();
+        // In one step, or this replica could begin to lead with the old tables gone and no new ones.
+        let link = self.hub.update(|engine, now| {
+            let link = engine.replicas.as_mut()?.answer(&engine.ledger, &first)?;
+            engine.handle_guidance(link, first, now).then_some(link)
+        });
         let link = link.ok_or_else(|| Status::failed_precondition("this is not that member, or it leads"))?;
         let (outgoing, outbox) = mpsc::channel(1);
         let (hub, stop) = (self.hub.clone(), self.stop.clone());
-        let take =
-            move |hub: &Hub, guidance| hub.update(|engine, now| engine.handle_guidance(link, guidance, now));
-        take(&hub, first);
         tokio::spawn(async move {
-            let listen = async {
-                while hear(&mut incoming, SILENCE).await.is_ok_and(|guidance| take(&hub, guidance)) {}
-            };
+            let take = |guidance| hub.update(|engine, now| engine.handle_guidance(link, guidance, now));
+            let listen = async { while hear(&mut incoming, SILENCE).await.is_ok_and(&take) {} };
             let poll = || {
                 with_replicas(&hub, |replicas, ledger, now| replicas.poll_update(ledger, link, now)).flatten()
             };
