@@ -87,7 +87,7 @@ pub struct Replicas {
 }
 
 /// The name that people know a replica by.
-pub fn name_of(id: &str) -> &str {
+fn name_of(id: &str) -> &str {
     id.rsplit_once('_').map_or(id, |(name, _)| name)
 }
 

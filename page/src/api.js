@@ -2,7 +2,6 @@
 
 /**
  * @typedef {{acked: number, total: number, rejected: number}} Progress
- * @typedef {{type: string, status: string, reason?: string, message?: string}} Condition
  * @typedef {{
  *   kind: string, resource: string, namespace: string, name: string, generation: number, state: string,
  *   message: string, progress: Progress | null, validation: string | null, sourceError: string | null,

@@ -6,7 +6,7 @@ import { current, linkWith } from "./route.js";
 /** @import {Listing, Progress} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 
-export const PAGE_SIZE = 50;
+const PAGE_SIZE = 50;
 
 /** @type {Record<string, string>} */
 const TONES = {

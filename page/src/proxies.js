@@ -73,7 +73,7 @@ function proxyRow(proxy) {
 export const proxyView = (id, query) => ({
   title: id,
   request: `v1/proxies/${encodeURIComponent(id)}?${paging(query)}`,
-  render: (/** @type {Proxy & Tallied & {objects: Listing<Holding>, unsettled: number}} */ proxy) => {
+  render: (/** @type {Tallied & {objects: Listing<Holding>, unsettled: number}} */ proxy) => {
     const lacked = proxy.pending + proxy.blocked + proxy.rejected;
     return [
       h(

@@ -12,7 +12,7 @@ use axum::{
 use http::{Uri, header::HOST, uri::Authority};
 
 use super::{Bearer, Denial, Guard, Need, Peer};
-use crate::object::Kind;
+use crate::object::{Kind, NO_NAMESPACE};
 
 /// Where a port-forward comes from. Other loopback addresses are not enough: an Istio sidecar passes
 /// on the whole mesh's requests from 127.0.0.6.
@@ -88,7 +88,8 @@ fn scope(uri: &Uri, tracked: &[String]) -> Option<(Need, Uri)> {
     }
     let resource = resource(kind, tracked)?;
     let path = [&["/api/v1", route, &resource], rest].concat().join("/");
-    let inside = |namespace: &str| if namespace == "-" { String::new() } else { namespace.to_owned() };
+    let inside =
+        |namespace: &str| if namespace == NO_NAMESPACE { String::new() } else { namespace.to_owned() };
     let need = match (*route, rest) {
         ("objects", []) => Need::List { resource, namespace: String::new() },
         ("objects", [namespace]) => Need::List { resource, namespace: inside(namespace) },

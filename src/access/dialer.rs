@@ -3,11 +3,14 @@
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use http::HeaderValue;
+use http::{HeaderValue, header::AUTHORIZATION};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    metadata::MetadataMap,
+    transport::{Channel, Endpoint},
+};
 
 use super::{
     Settings, pem,
@@ -65,6 +68,12 @@ impl Dialer {
                 TlsConnector::from(config).connect(name, tcp).await.map(TokioIo::new)
             }
         })))
+    }
+
+    /// A gRPC request with this replica's token.
+    pub fn request<T>(&self, message: T) -> anyhow::Result<tonic::Request<T>> {
+        let headers = self.authorization()?.map(|token| (AUTHORIZATION, token)).into_iter().collect();
+        Ok(tonic::Request::from_parts(MetadataMap::from_headers(headers), http::Extensions::new(), message))
     }
 
     /// The `authorization` header for a call. The file is read each time, since the kubelet replaces it.

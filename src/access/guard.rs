@@ -90,11 +90,11 @@ impl Guard {
     }
 
     /// It passes everybody.
-    pub fn open() -> Self {
+    pub(super) fn open() -> Self {
         Self(None)
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(super) fn is_open(&self) -> bool {
         self.0.is_none()
     }
 

@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// How long a renewal lets the leader write. The rest of the duration allows for clocks that differ in rate.
 const TERM: Duration = Duration::from_secs(12);
 /// With no renewal of our own for this long, others' silence may be the API server's, or our own.
-pub const BLIND_AFTER: Duration = Duration::from_secs(8);
+pub(super) const BLIND_AFTER: Duration = Duration::from_secs(8);
 const REMEMBERED_WRITES: usize = 16;
 
 /// A Lease as the watch shows it.
@@ -56,7 +56,6 @@ pub enum Write {
 
 struct Seen {
     record: Record,
-
     /// Since when we are sure that it has not changed.
     unchanged_since: Instant,
     /// It is not given up before this.
@@ -224,7 +223,7 @@ impl Election {
     }
 
     /// Whether another process has taken our name.
-    pub fn is_usurped(&self) -> bool {
+    pub(super) fn is_usurped(&self) -> bool {
         self.has_joined() && self.leases.get(&self.my_lease).is_some_and(|seen| seen.record.holder != self.me)
     }
 

@@ -30,6 +30,7 @@ use super::{
 };
 use crate::{cluster, hub::Hub, leadership::Role};
 
+/// No event marks a Lease's expiry, or a link's coming and going. What follows from those is at most this late.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a stopping leader waits for its last revisions to be stored.
 const LAST_DUTIES: Duration = Duration::from_secs(1);

@@ -101,12 +101,7 @@ async fn keep_calling(hub: &Hub, dialer: &Dialer, peer: Peer) -> Arc<str> {
 
 async fn call(hub: &Hub, dialer: &Dialer, peer: &Peer, on_answer: impl FnOnce()) -> anyhow::Result<()> {
     let (outgoing, outbox) = mpsc::channel(1);
-    let mut request = Request::new(ReceiverStream::new(outbox));
-    if let Some(token) = dialer.authorization()? {
-        let mut token = tonic::metadata::MetadataValue::try_from(token.as_bytes())?;
-        token.set_sensitive(true);
-        request.metadata_mut().insert("authorization", token);
-    }
+    let request = dialer.request(ReceiverStream::new(outbox))?;
     let mut client =
         ReplicaClient::new(dialer.channel(&peer.address)?).max_decoding_message_size(MAX_MESSAGE);
     let listen = async {

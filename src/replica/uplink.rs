@@ -25,7 +25,6 @@ struct Said {
 
 pub(super) struct Uplink {
     pub(super) number: u64,
-
     said: HashMap<ObjectId, Said>,
     streams: BTreeMap<StreamId, Arc<str>>,
     objects: BTreeSet<ObjectId>,

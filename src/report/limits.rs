@@ -7,7 +7,7 @@ use std::sync::{
 
 use crate::text;
 
-pub const MAX_MESSAGE: usize = 16 << 20;
+pub(super) const MAX_MESSAGE: usize = 16 << 20;
 /// In all the lists of a request.
 pub(super) const MAX_ENTRIES: usize = 1_000_000;
 /// Of open streams, and of one kind's reporters along with those whose proxies still keep a place.

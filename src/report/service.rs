@@ -8,7 +8,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
-use prost_reflect::DescriptorPool;
+use prost_reflect::{DescriptorPool, MessageDescriptor};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -48,15 +48,15 @@ pub fn routes(hub: Arc<Hub>, guard: Guard, stop: CancellationToken) -> Routes {
     let service = ReportingServer::new(Reporting { hub, guard, stop, replaced: Arc::default() });
     let reporting = Routes::new(service.max_decoding_message_size(MAX_MESSAGE)).into_axum_router();
     let intake = Intake::new(MAX_MESSAGE, MAX_ENTRIES);
-    let screened = move |request: HttpRequest| ready(request.map(|body| screen(body, &intake)));
+    let types = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are built in");
+    let ty = types.get_message_by_name("rollcall.v1alpha1.ReportRequest").expect("it is built in");
+    let screened = move |request: HttpRequest| ready(request.map(|body| screen(body, &intake, ty.clone())));
     Routes::from(reporting.layer(middleware::map_request(screened)))
 }
 
 /// Passes on whole messages that are within the limits. It also makes an error of a cancelled stream,
 /// which tonic would show as one that ended cleanly, and so as a goodbye.
-fn screen(body: Body, intake: &Intake) -> Body {
-    let types = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are built in");
-    let ty = types.get_message_by_name("rollcall.v1alpha1.ReportRequest").expect("it is built in");
+fn screen(body: Body, intake: &Intake, ty: MessageDescriptor) -> Body {
     Body::from_stream(stream::try_unfold(intake.messages(body, ty), async |mut messages| {
         Ok::<_, Status>(messages.next().await?.map(|message| (message, messages)))
     }))

@@ -18,6 +18,7 @@ const FIELDS: [&str; 6] = ["type", "status", "reason", "message", "observedGener
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Installed {
     pub(super) kind: &'static Kind,
+    /// `kind` has it too, but kinds are equal whatever their versions.
     pub(super) version: &'static str,
     /// A CRD that is created again has other objects.
     uid: Option<String>,
