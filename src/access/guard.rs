@@ -41,10 +41,16 @@ impl Bearer {
         Self { authorization: headers.get(AUTHORIZATION).cloned(), peer: Peer::of(extensions).cloned() }
     }
 
-    fn token(&self) -> Option<&str> {
-        let (scheme, token) = self.authorization.as_ref()?.to_str().ok()?.split_once(' ')?;
-        Some(token.trim())
-            .filter(|token| scheme.eq_ignore_ascii_case("bearer") && (1..=MAX_TOKEN).contains(&token.len()))
+    fn token(&self) -> Result<&str, Denial> {
+        let words = self.authorization.as_ref().and_then(|header| header.to_str().ok()?.split_once(' '));
+        match words.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim())
+        {
+            None | Some("") => Err(no_token()),
+            Some(token) if token.len() > MAX_TOKEN => {
+                Err(Denial::Unauthenticated(format!("the token is too long: the limit is {MAX_TOKEN} bytes")))
+            }
+            Some(token) => Ok(token),
+        }
     }
 }
 
@@ -141,7 +147,7 @@ impl Rules {
         let peer = bearer.peer.as_ref().filter(|peer| peer.is_encrypted).ok_or_else(|| {
             Denial::Unauthenticated(format!("this needs TLS, and a bearer token of audience {AUDIENCE}"))
         })?;
-        reviewer.user(bearer.token().ok_or_else(no_token)?, peer.address.ip()).await
+        reviewer.user(bearer.token()?, peer.address.ip()).await
     }
 
     fn rights(&self, need: Need) -> Vec<Right> {
@@ -165,6 +171,26 @@ impl Rules {
         if *denial != Denial::Unavailable && self.complaints.check().is_ok() {
             let peer = peer.map(|peer| tracing::field::display(peer.address));
             tracing::warn!(peer, "caller refused: {denial}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token(header: &str) -> Result<String, Denial> {
+        let request = http::Request::get("/").header(AUTHORIZATION, header).body(()).unwrap();
+        Bearer::from(&request).token().map(str::to_owned)
+    }
+
+    #[test]
+    fn a_token_that_is_too_long_is_told_from_none() {
+        let longest = "a".repeat(MAX_TOKEN);
+        assert_eq!(token(&format!("bearer  {longest}")).as_ref(), Ok(&longest));
+        assert!(token(&format!("Bearer {longest}a")).unwrap_err().to_string().contains("16384 bytes"));
+        for header in ["Bearer", "Bearer ", "Basic a"] {
+            assert_eq!(token(header), Err(no_token()), "{header}");
         }
     }
 }
