@@ -6,10 +6,15 @@ mod objects;
 mod page;
 pub mod proxies;
 mod rollouts;
+#[cfg(test)]
+mod tests;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use axum::{
@@ -32,6 +37,7 @@ use crate::{
 
 /// The `reason` of a 404 that means that there is no such object, rather than no such route.
 pub const NO_SUCH_OBJECT: &str = "NoSuchObject";
+const LOAD_POLL: Duration = Duration::from_millis(20);
 
 /// Where to ask what an object's present generation really is.
 #[derive(Clone)]
@@ -82,7 +88,7 @@ impl Api {
     pub fn probes(&self) -> Router {
         Router::new()
             .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(async |State(api): State<Self>| api.check_serving().map(|()| "ok\n")))
+            .route("/readyz", get(async |State(api): State<Self>| api.check_ready().map(|()| "ok\n")))
             .route("/metrics", get(metrics))
             .with_state(self.clone())
     }
@@ -140,17 +146,22 @@ impl Api {
 
     /// Returns once the readiness probe would pass.
     pub async fn ready(&self) {
-        while self.check_serving().is_err() {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        self.hub.leadership.admitted().await;
+        if self.foreign.is_none() {
+            self.hub.synced().await;
+        }
+        // A server that runs alone also waits for other kinds, whose loading gives no signal.
+        while self.check_ready().is_err() {
+            tokio::time::sleep(LOAD_POLL).await;
         }
     }
 
     /// A replica that has just begun to lead may still be loading other kinds, and takes proxies all the same.
-    fn check_serving(&self) -> Result<(), Failure> {
+    fn check_ready(&self) -> Result<(), Failure> {
         if self.leave.is_cancelled() {
             Err(unavailable("the server is stopping"))
         } else if self.hub.leadership.is_alone() {
-            self.check_ready().and_then(|()| self.check_listed(None))
+            self.check_loaded().and_then(|()| self.check_listed(None))
         } else if self.hub.leadership.is_admitted() {
             Ok(())
         } else {
@@ -158,7 +169,7 @@ impl Api {
         }
     }
 
-    fn check_ready(&self) -> Result<(), Failure> {
+    fn check_loaded(&self) -> Result<(), Failure> {
         if self.stop.is_cancelled() {
             Err(unavailable("the server is stopping"))
         } else if self.is_loaded() {

@@ -37,7 +37,7 @@ fn inside(namespace: String) -> String {
 impl Api {
     /// The object that a route names, if this server can speak of it.
     pub(super) fn resolve(&self, Path((plural, namespace, name)): Address) -> Result<Name, Failure> {
-        self.check_ready()?;
+        self.check_loaded()?;
         let name = Name { kind: kind(&plural)?, namespace: inside(namespace), name };
         if !self.tracks(name.kind) {
             return Err(Failure(
@@ -112,7 +112,7 @@ pub(super) async fn list(
     State(api): State<Api>,
     Path(scope): Path<Scope>,
 ) -> Result<Json<Vec<View>>, Failure> {
-    api.check_ready()?;
+    api.check_loaded()?;
     let kind = scope.plural.as_deref().map(kind).transpose()?;
     api.check_listed(kind)?;
     let namespace = scope.namespace.map(inside);

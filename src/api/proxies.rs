@@ -65,7 +65,7 @@ fn with_public_sources(summary: Summary) -> Summary {
 }
 
 pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<Proxies>, Failure> {
-    api.check_ready()?;
+    api.check_loaded()?;
     api.check_listed(None)?;
     let snapshot = api.hub.read(|engine, _| engine.ledger.snapshot());
     // With no limit, this counts all that the whole fleet lacks.
@@ -94,7 +94,7 @@ pub(super) async fn one(
     Path(id): Path<String>,
     paging: Paging,
 ) -> Result<Json<Proxy>, Failure> {
-    api.check_ready()?;
+    api.check_loaded()?;
     api.check_listed(None)?;
     let shown = text::line(&id, ID_LIMIT);
     let missing = || Failure(StatusCode::NOT_FOUND, "NoSuchProxy", format!("no proxy {shown} is connected"));

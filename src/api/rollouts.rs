@@ -30,7 +30,7 @@ pub(super) fn order(name: &Name) -> impl Ord {
 }
 
 pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<Listing<Summary>>, Failure> {
-    api.check_ready()?;
+    api.check_loaded()?;
     api.check_listed(None)?;
     Ok(Json(api.hub.read(|engine, now| {
         let listing = paging.select(
