@@ -19,7 +19,7 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{State, rejection::QueryRejection},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
@@ -72,6 +72,12 @@ pub(crate) struct Failure(StatusCode, &'static str, String);
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         (self.0, Json(json!({"reason": self.1, "message": self.2}))).into_response()
+    }
+}
+
+impl From<QueryRejection> for Failure {
+    fn from(rejection: QueryRejection) -> Self {
+        bad_request(rejection.body_text())
     }
 }
 

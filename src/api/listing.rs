@@ -53,8 +53,7 @@ impl<S: Sync> FromRequestParts<S> for Paging {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let Query(Parameters { filter, group, offset, limit }) =
-            Query::try_from_uri(&parts.uri).map_err(|error| bad_request(error.body_text()))?;
+        let Query(Parameters { filter, group, offset, limit }) = Query::try_from_uri(&parts.uri)?;
         let words: Vec<_> = filter.split_whitespace().map(str::to_ascii_lowercase).collect();
         if filter.len() > MAX_FILTER || words.len() > MAX_WORDS {
             return Err(bad_request(format!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use axum::{
     Json,
-    extract::{Path, Query, State},
+    extract::{Path, Query, State, rejection::QueryRejection},
     http::StatusCode,
 };
 use serde::Deserialize;
@@ -135,8 +135,9 @@ pub(super) struct Options {
 pub(super) async fn one(
     State(api): State<Api>,
     address: Address,
-    Query(options): Query<Options>,
+    options: Result<Query<Options>, QueryRejection>,
 ) -> Result<Json<View>, Failure> {
+    let Query(options) = options?;
     let name = api.resolve(address)?;
     if options.fresh {
         api.refresh(&name).await?;

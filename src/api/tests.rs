@@ -2,7 +2,9 @@
 
 use std::pin::pin;
 
+use axum::body::{Body, to_bytes};
 use futures::FutureExt;
+use tower::ServiceExt;
 
 use super::*;
 use crate::{ads, engine::Engine};
@@ -28,4 +30,19 @@ async fn a_lone_server_is_ready_the_moment_it_has_loaded_and_a_replica_the_momen
     assert!(is_ready(0) && !is_ready(1));
     replica.hub.leadership.admit();
     assert!(is_ready(1));
+}
+
+#[tokio::test]
+async fn a_parameter_that_does_not_parse_is_a_failure_like_any_other() {
+    for path in ["objects/xds/shop/a?fresh=1", "proxies?limit=x", "gate/xds/shop/a?timeout=x"] {
+        let request = http::Request::get(format!("/api/v1/{path}")).body(Body::empty()).unwrap();
+        let (head, body) = api(engine()).router().oneshot(request).await.unwrap().into_parts();
+        let failure: serde_json::Value =
+            serde_json::from_slice(&to_bytes(body, 1000).await.unwrap()).unwrap();
+        assert_eq!(
+            (head.status, &failure["reason"]),
+            (StatusCode::BAD_REQUEST, &json!("BadRequest")),
+            "{path}"
+        );
+    }
 }
