@@ -2,10 +2,7 @@
 
 use envoy_types::pb::envoy::service::status::v3::ClientStatusRequest;
 use futures::{StreamExt, stream};
-use rollcall::proto::report::{
-    Hello, ObjectVersion, Observation, Problem, Proxy, ReportRequest, Version,
-    reporting_client::ReportingClient,
-};
+use rollcall::proto::report::reporting_client::ReportingClient;
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,6 +15,7 @@ use crate::{
         gate::{answer, ask, is_waiting},
         get,
         process::Server,
+        report::hello_for,
         send, until,
     },
 };
@@ -100,37 +98,13 @@ fn every_replica_answers_for_all_proxies_or_not_at_all() {
 #[ignore = "needs kube-apiserver: run tests/real.sh"]
 fn a_reported_cluster_scoped_object_has_its_gate_its_curve_and_its_proxies() {
     let kube = Cluster::start();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    kube.apply(json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "gateways.example.com"},
-        "spec": {
-            "group": "example.com",
-            "scope": "Cluster",
-            "names": {"plural": "gateways", "kind": "Gateway"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-        },
-    }));
-    kube.kubectl("wait crd/gateways.example.com --for condition=Established --timeout 90s");
+    kube.install_kind("Gateway", "Cluster");
     kube.apply(json!({"apiVersion": "example.com/v1", "kind": "Gateway", "metadata": {"name": "edge"}}));
     let uid = kube.get("gateways.example.com/edge")["metadata"]["uid"].as_str().unwrap().to_owned();
     let server = Server::start(kube.rollcall("admin", "serve --track gateways.example.com"));
 
-    let object = ObjectVersion { uid: uid.clone(), generation: 1 };
-    let proxy = |id: &str, problems| Proxy { id: id.into(), target: "v".into(), acked: "v".into(), problems };
-    let report = ReportRequest {
-        hello: Some(Hello {
-            reporter: "one".into(),
-            kinds: vec!["gateways.example.com".into()],
-            peers: Vec::new(),
-        }),
-        versions: vec![Version { id: "v".into(), objects: vec![object.clone()], ..Version::default() }],
-        proxies: vec![proxy("good", Vec::new()), proxy("bad", vec![Problem { uid, error: "no".into() }])],
-        observed: vec![Observation { object: Some(object), ..Observation::default() }],
-        synced: true,
-        ..ReportRequest::default()
-    };
+    let greeting = hello_for(&["gateways.example.com"], "one", "");
+    let report = greeting.settled("v", &format!("{uid}@1"), "good bad").problem(&uid, "no").0;
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _reporting = runtime.block_on(async {
         let mut client = ReportingClient::connect(format!("http://127.0.0.1:{}", server.grpc)).await.unwrap();

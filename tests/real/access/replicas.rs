@@ -8,7 +8,7 @@ use envoy_types::pb::envoy::service::status::v3::{
 use futures::{StreamExt, stream};
 use rollcall::proto::{
     replica::{Guidance, replica_client::ReplicaClient},
-    report::{Hello, ReportRequest, reporting_client::ReportingClient},
+    report::reporting_client::ReportingClient,
 };
 use serde_json::json;
 use tonic::{Code, Request, Status, transport::Channel};
@@ -23,11 +23,11 @@ use crate::{
     support::{
         get,
         pki::{Ca, SERVER_NAME, Volume},
+        report::{WIDGETS, hello_for},
         until,
     },
 };
 
-const WIDGETS: &str = "widgets.example.com";
 const GADGETS: &str = "gadgets.example.com";
 
 fn bearing<T>(message: T, token: Option<&str>) -> Request<T> {
@@ -39,10 +39,7 @@ fn bearing<T>(message: T, token: Option<&str>) -> Request<T> {
 }
 
 async fn report(channel: Channel, token: Option<&str>, kinds: &[&str]) -> Result<(), Status> {
-    let kinds = kinds.iter().map(|kind| (*kind).to_owned()).collect();
-    let hello = Some(Hello { reporter: "plane".to_owned(), kinds, peers: vec!["plane".to_owned()] });
-    let requests =
-        stream::iter([ReportRequest { hello, ..ReportRequest::default() }]).chain(stream::pending());
+    let requests = stream::iter([hello_for(kinds, "plane", "plane").0]).chain(stream::pending());
     let mut responses = ReportingClient::new(channel).report(bearing(requests, token)).await?.into_inner();
     assert_eq!(responses.message().await?.unwrap().applied, 1);
     Ok(())
@@ -83,19 +80,7 @@ fn prepare(volume: &Volume) -> (Cluster, String) {
 }
 
 fn install_widgets(cluster: &Cluster) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    cluster.apply(json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": WIDGETS},
-        "spec": {
-            "group": "example.com",
-            "scope": "Cluster",
-            "names": {"kind": "Widget", "plural": "widgets", "shortNames": ["wd"]},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-        },
-    }));
-    cluster.kubectl(&format!("wait crd/{WIDGETS} --for condition=Established --timeout 90s"));
+    cluster.install_kind("Widget", "Cluster");
     cluster.apply(json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}}));
     cluster.kubectl(&format!(
         "create clusterrole tracker --verb get,list,watch,patch --resource crd,{WIDGETS},{WIDGETS}/status"
@@ -125,9 +110,9 @@ fn each_call_needs_its_own_right_on_the_leader_and_on_a_follower() {
 
     for server in set.replicas.iter().map(|replica| &replica.server) {
         let ask = |path: &str, token| ca.https(server.http, &format!("/api/v1/{path}"), Some(token)).unwrap();
-        until("the widget", || ask("objects/wd/-/w", &reader), |reply| reply.0 == 200);
+        until("the widget", || ask("objects/wid/-/w", &reader), |reply| reply.0 == 200);
         assert!(ask("kinds", &local).1.contains("Widget") && ask("kinds", "made-up").0 == 401);
-        assert_eq!([ask("objects/wd/-/w", &local).0, ask("objects/wd/shop/w", &local).0], [403, 400]);
+        assert_eq!([ask("objects/wid/-/w", &local).0, ask("objects/wid/shop/w", &local).0], [403, 400]);
         assert!(ask("proxies", &reader).1.contains("may not list widgets.example.com cluster-wide"));
 
         set.runtime.block_on(async {

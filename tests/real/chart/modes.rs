@@ -3,9 +3,7 @@
 use futures::{StreamExt, stream};
 use rollcall::{
     access::{Doors, Settings},
-    proto::report::{
-        Hello, ObjectVersion, Observation, Proxy, ReportRequest, Version, reporting_client::ReportingClient,
-    },
+    proto::report::reporting_client::ReportingClient,
 };
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -22,44 +20,15 @@ use crate::{
         config::{self, with},
         pki::{Ca, Volume},
         process::run,
+        report::hello,
         until,
     },
 };
 
-const WIDGETS: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.example.com}
-spec:
-  group: example.com
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions:
-  - {name: v1, served: true, storage: true, subresources: {status: {}},
-     schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-";
-
 /// Reports through `server`, for as long as the runtime lasts, that one proxy holds the object.
 fn report(runtime: &Runtime, server: &Pod, token: &str, object: &Value) -> Result<(), tonic::Status> {
-    let version = ObjectVersion { uid: text(&object["metadata"]["uid"]).to_owned(), generation: 1 };
-    let name = || "plane".to_owned();
-    let request = ReportRequest {
-        hello: Some(Hello {
-            reporter: name(),
-            kinds: vec!["widgets.example.com".to_owned()],
-            peers: vec![name()],
-        }),
-        versions: vec![Version { id: "1".to_owned(), objects: vec![version.clone()], ..Version::default() }],
-        proxies: vec![Proxy {
-            id: "shop/web".to_owned(),
-            target: "1".to_owned(),
-            acked: "1".to_owned(),
-            ..Proxy::default()
-        }],
-        observed: vec![Observation { object: Some(version), ..Observation::default() }],
-        synced: true,
-        ..ReportRequest::default()
-    };
+    let held = format!("{}@1", text(&object["metadata"]["uid"]));
+    let request = hello("plane", "plane").settled("1", &held, "shop/web").0;
     let file = |name: &str| Some(server.path(&format!("/etc/rollcall/tls/{name}")));
     let tls = Settings {
         tls_cert: file("tls.crt"),
@@ -87,8 +56,7 @@ fn a_tracked_kind_gets_conditions_from_an_account_that_has_the_reporter_role() {
     let release =
         Release::install(&cluster, NAMESPACE, "--set track={widgets.example.com},status.kstatus=true");
     let servers = release.replicas();
-    cluster.apply(WIDGETS);
-    cluster.kubectl("wait crd/widgets.example.com --for=condition=Established");
+    cluster.install_kind("Widget", "Namespaced");
     cluster.apply(
         "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a, namespace: shop}, spec: {size: 1}}",
     );

@@ -145,6 +145,14 @@ impl Cluster {
         }
     }
 
+    /// Installs a [`crd`] whose status may hold anything.
+    pub(crate) fn install_kind(&self, kind: &str, scope: &str) {
+        let crd = crd(kind, scope, &json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+        self.apply(&crd);
+        let name = crd["metadata"]["name"].as_str().unwrap();
+        self.kubectl(&format!("wait crd/{name} --for condition=Established --timeout 90s"));
+    }
+
     /// Applies it as soon as its CRD is served, and returns its UID.
     pub(crate) fn put(&self, object: &Value) -> String {
         let apply = || self.try_kubectl("apply -f - -o jsonpath={.metadata.uid}", &object.to_string());
