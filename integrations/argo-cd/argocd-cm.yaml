@@ -5,7 +5,12 @@
 data:
   resource.customizations.health.rollcall.dev_XdsConfig: |
     local annotations = obj.metadata.annotations or {}
-    if annotations["rollcall.dev/status"] == "false" then
+    -- The spellings that rollcall takes.
+    local boolean = {
+      ["1"] = true, t = true, T = true, ["true"] = true, True = true, TRUE = true,
+      ["0"] = false, f = false, F = false, ["false"] = false, False = false, FALSE = false,
+    }
+    if boolean[annotations["rollcall.dev/status"] or ""] == false then
       return {status = "Healthy", message = "This object has opted out of rollcall's conditions."}
     end
 
@@ -17,7 +22,7 @@ data:
           status = "Healthy"
         elseif condition.reason == "Rejected" or condition.reason == "Invalid" then
           status = "Degraded"
-        elseif condition.reason == "NoProxies" and annotations["rollcall.dev/allow-empty"] == "true" then
+        elseif condition.reason == "NoProxies" and boolean[annotations["rollcall.dev/allow-empty"] or ""] then
           status = "Healthy"
         end
         return {status = status, message = condition.message}

@@ -182,8 +182,10 @@ fn argo_cd_and_flux_call_an_object_healthy_only_on_a_true_of_its_present_generat
     let servers = release.replicas();
     cluster.await_verdict(what, "1 NoProxies");
     expect(&cluster.get(what), "Progressing: 0/0", "InProgress");
-    let allowed = json!({"rollcall.dev/allow-empty": "true"});
-    expect(&with(cluster.get(what), "metadata.annotations", allowed), "Healthy: 0/0", "InProgress");
+    for (spelling, argo) in [("true", "Healthy: 0/0"), ("True", "Healthy: 0/0"), ("no", "Progressing: 0/0")] {
+        let allowed = json!({"rollcall.dev/allow-empty": spelling});
+        expect(&with(cluster.get(what), "metadata.annotations", allowed), argo, "InProgress");
+    }
 
     let proxies = release.proxies(&servers);
     cluster.await_verdict(what, "1 UpToDate");
@@ -205,7 +207,7 @@ fn argo_cd_and_flux_call_an_object_healthy_only_on_a_true_of_its_present_generat
     cluster.await_verdict(what, "4 Invalid");
     expect(&cluster.get(what), "Degraded", "Failed");
 
-    cluster.kubectl(&format!("annotate {what} rollcall.dev/status=false"));
+    cluster.kubectl(&format!("annotate {what} rollcall.dev/status=False"));
     let opted_out = until(
         "no condition",
         || cluster.get(what),
