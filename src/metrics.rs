@@ -39,7 +39,7 @@ impl Default for Metrics {
                 "rollcall_convergence_seconds",
                 "From a generation being seen to its last ACK"
             );
-            describe_counter!("rollcall_rejections_total", "Refusals of a generation, one per proxy");
+            describe_counter!("rollcall_rejections_total", "Refusals of a generation, one per stream");
             describe_counter!("rollcall_status_writes_total", "Status patches sent to the API server");
             // A series that starts at zero lets `increase` see its first step.
             for result in ["ok", "conflict", "throttled", "error"] {
