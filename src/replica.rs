@@ -13,6 +13,8 @@ mod mirror;
 mod outbox;
 mod seating;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod uplink;
 
 use std::{
@@ -85,7 +87,7 @@ pub struct Replicas {
 }
 
 /// The name that people know a replica by.
-pub fn name_of(id: &str) -> &str {
+fn name_of(id: &str) -> &str {
     id.rsplit_once('_').map_or(id, |(name, _)| name)
 }
 

@@ -25,7 +25,6 @@ struct Said {
 
 pub(super) struct Uplink {
     pub(super) number: u64,
-
     said: HashMap<ObjectId, Said>,
     streams: BTreeMap<StreamId, Arc<str>>,
     objects: BTreeSet<ObjectId>,
@@ -84,7 +83,7 @@ impl Uplink {
     }
 }
 
-fn encode((standing, mut ids): (Option<Standing>, RoaringBitmap)) -> wire::Group {
+pub(super) fn encode((standing, mut ids): (Option<Standing>, RoaringBitmap)) -> wire::Group {
     let (standing, text) = match &standing {
         None => (group::Standing::Unconcerned, ""),
         Some(Standing::Acked) => (group::Standing::Acked, ""),
