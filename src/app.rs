@@ -2,6 +2,7 @@
 
 mod cluster;
 mod ports;
+mod workers;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -10,7 +11,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::ports::Addresses;
-use self::{cluster::Cluster, ports::Ports};
+use self::{cluster::Cluster, ports::Ports, workers::Workers};
 use crate::{
     access::{self, Doors},
     ads::{self, shedding::Shedding},
@@ -83,6 +84,7 @@ pub struct App {
     stop: CancellationToken,
     /// Each ends by itself after `leave`, and never before.
     tasks: JoinSet<()>,
+    xds_workers: Workers,
 }
 
 impl App {
@@ -120,6 +122,7 @@ impl App {
             leave: leave.clone(),
             stop: stop.clone(),
             tasks: JoinSet::new(),
+            xds_workers: Workers::start()?,
         };
         let tracker = client.and_then(|client| Tracker::new(&hub, &client, track));
         if let Some(tracker) = &tracker {

@@ -24,7 +24,7 @@ const PUBLISH_GAP: Duration = Duration::from_millis(25);
 const REST: u32 = 4;
 /// A generation is stored this long after it has converged, so that its status has the API server first.
 const KEEPSAKE_DELAY: Duration = Duration::from_millis(20);
-const METRICS_UPKEEP: Duration = Duration::from_secs(5);
+const METRICS_UPKEEP: Duration = Duration::from_secs(1);
 
 struct State {
     engine: Engine,

@@ -1,11 +1,14 @@
 //! What Prometheus scrapes. No label holds a proxy's id or its error text.
 
-use std::{cmp::Reverse, collections::HashMap, time::Instant};
+use std::{cmp::Reverse, time::Instant};
 
+use ahash::HashMap;
 use metrics::{
-    counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram, with_local_recorder,
+    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    with_local_recorder,
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use parking_lot::Mutex;
 
 use crate::{
     ads,
@@ -24,7 +27,11 @@ const BUCKETS: [f64; 15] =
 const MAX_UNCONVERGED_SERIES: usize = 100;
 
 /// The counters and histograms. Gauges are read from the engine at each scrape.
-pub struct Metrics(PrometheusRecorder);
+pub struct Metrics {
+    recorder: PrometheusRecorder,
+    /// By kind. Finding a series by its labels would be a good part of an ACK's cost.
+    ack_times: Mutex<HashMap<&'static str, Histogram>>,
+}
 
 impl Default for Metrics {
     fn default() -> Self {
@@ -46,15 +53,18 @@ impl Default for Metrics {
                 counter!("rollcall_status_writes_total", "result" => result).absolute(0);
             }
         });
-        Self(recorder)
+        Self { recorder, ack_times: Mutex::default() }
     }
 }
 
 impl Metrics {
     pub fn record(&self, happening: &Happening) {
         let kind = happening.object.kind.name;
-        with_local_recorder(&self.0, || match happening.notice {
-            Notice::Acked { after } => histogram!("rollcall_ack_seconds", "kind" => kind).record(after),
+        with_local_recorder(&self.recorder, || match happening.notice {
+            Notice::Acked { after } => {
+                let find = || histogram!("rollcall_ack_seconds", "kind" => kind);
+                self.ack_times.lock().entry(kind).or_insert_with(find).record(after);
+            }
             Notice::Converged { after } => {
                 histogram!("rollcall_convergence_seconds", "kind" => kind).record(after);
             }
@@ -64,28 +74,28 @@ impl Metrics {
     }
 
     pub fn count_write(&self, result: &'static str) {
-        with_local_recorder(&self.0, || {
+        with_local_recorder(&self.recorder, || {
             counter!("rollcall_status_writes_total", "result" => result).increment(1);
         });
     }
 
     /// Folds samples into their buckets, which otherwise pile up while nobody scrapes.
     pub fn upkeep(&self) {
-        self.0.handle().run_upkeep();
+        self.recorder.handle().run_upkeep();
     }
 
     pub fn render(&self, engine: &Engine, now: Instant) -> String {
         // A recorder of their own, so that the series of a finished rollout is gone at the next scrape.
         let gauges = PrometheusBuilder::new().build_recorder();
         with_local_recorder(&gauges, || set_gauges(engine, now));
-        with_local_recorder(&self.0, || {
+        with_local_recorder(&self.recorder, || {
             for kind in Kind::all().filter(|kind| kind.owned || kind.reported) {
                 counter!("rollcall_rejections_total", "kind" => kind.name).increment(0);
                 _ = histogram!("rollcall_ack_seconds", "kind" => kind.name);
                 _ = histogram!("rollcall_convergence_seconds", "kind" => kind.name);
             }
         });
-        gauges.handle().render() + &self.0.handle().render()
+        gauges.handle().render() + &self.recorder.handle().render()
     }
 }
 
@@ -104,7 +114,7 @@ fn set_gauges(engine: &Engine, now: Instant) {
         return;
     }
 
-    let mut objects: HashMap<_, u32> = HashMap::new();
+    let mut objects: HashMap<_, u32> = HashMap::default();
     let mut unfinished = Vec::new();
     for (id, record) in engine.records() {
         *objects.entry((record.meta.name.kind, record.reason())).or_default() += u32::from(!record.deleted);

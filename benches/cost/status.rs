@@ -9,6 +9,7 @@ use rollcall::ads::Protocol;
 use serde_json::Value;
 
 use crate::{
+    TURNS,
     api::Api,
     fleet::Fleet,
     report::{Goal, Report},
@@ -66,6 +67,15 @@ pub(crate) fn quick_edits(report: &mut Report) -> Figures {
 }
 
 pub(crate) fn burst(report: &mut Report) {
+    let mut runs = [(); TURNS].map(|()| burst_rates());
+    runs.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+    let (verdicts, bare) = runs[TURNS / 2];
+    let figure = "Verdicts on 1,000 objects at once";
+    report.compare(figure, "a second", verdicts, ("bare patches", bare), Goal::AtLeast(0.7));
+}
+
+/// Of verdicts, and the best of bare patches.
+fn burst_rates() -> (f64, f64) {
     let api = Api::start(BURST);
     let (process, port) = Contender::Rollcall.start(&api, BURST);
     let (fleet, mut watcher) = (Fleet::start(port, BURST), api.watch());
@@ -89,6 +99,5 @@ pub(crate) fn burst(report: &mut Report) {
         rate(start.elapsed())
     });
     eprintln!("verdicts a second: {verdicts:.0}; bare patches: {bare:.0?}");
-    let best = ("bare patches", bare.into_iter().fold(0.0, f64::max));
-    report.compare("Verdicts on 1,000 objects at once", "a second", verdicts, best, Goal::AtLeast(0.7));
+    (verdicts, bare.into_iter().fold(0.0, f64::max))
 }

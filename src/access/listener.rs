@@ -13,6 +13,7 @@ use futures::{Stream, stream};
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::{
     net::{TcpListener, TcpStream},
+    runtime::Handle,
     task::{AbortHandle, JoinSet},
 };
 use tokio_rustls::TlsAcceptor;
@@ -40,6 +41,8 @@ pub struct Listener {
     socket: TcpListener,
     tls: Option<(Door, Arc<Tls>)>,
     handshakes: JoinSet<(u64, SocketAddr, io::Result<Connection>)>,
+    /// The one that made the listener, which may have more threads than the one that serves it.
+    handshake_runtime: Handle,
     /// By order of arrival.
     unfinished: BTreeMap<u64, AbortHandle>,
     arrivals: u64,
@@ -55,6 +58,7 @@ impl Listener {
             socket,
             tls,
             handshakes: JoinSet::new(),
+            handshake_runtime: Handle::current(),
             unfinished: BTreeMap::new(),
             arrivals: 0,
             max_handshakes: MAX_HANDSHAKES,
@@ -115,11 +119,11 @@ impl Listener {
         }
         self.arrivals += 1;
         let arrival = self.arrivals;
-        let task = self.handshakes.spawn(async move {
+        let shake = async move {
             let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(door, &tls, tcp, address)).await;
             (arrival, address, outcome.map_err(io::Error::from).flatten())
-        });
-        self.unfinished.insert(arrival, task);
+        };
+        self.unfinished.insert(arrival, self.handshakes.spawn_on(shake, &self.handshake_runtime));
     }
 
     fn complain(&self, peer: SocketAddr, error: &io::Error) {

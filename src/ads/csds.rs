@@ -23,7 +23,7 @@ use futures::{StreamExt, future::try_join_all, stream::BoxStream};
 use prost::Message as _;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataMap};
+use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataValue};
 
 use self::matcher::Matcher;
 use super::{request::Node, session::resources::Entry};
@@ -87,11 +87,8 @@ impl Csds {
 
     async fn ask(&self, peer: &Peer, request: ClientStatusRequest) -> Result<ClientStatusResponse, Status> {
         let call = async {
-            let mut headers = http::HeaderMap::new();
-            headers.insert(OWN_ONLY, http::HeaderValue::from_static("true"));
-            headers.extend(self.dialer.authorization()?.map(|token| (http::header::AUTHORIZATION, token)));
-            let request =
-                Request::from_parts(MetadataMap::from_headers(headers), http::Extensions::new(), request);
+            let mut request = self.dialer.request(request)?;
+            request.metadata_mut().insert(OWN_ONLY, MetadataValue::from_static("true"));
             let mut client =
                 Client::new(self.dialer.channel(&peer.address)?).max_decoding_message_size(MAX_REPLY);
             anyhow::Ok(tokio::time::timeout(PEER_TIMEOUT, client.fetch_client_status(request)).await?)

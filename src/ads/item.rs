@@ -103,7 +103,7 @@ pub struct Revision {
     pub generation: i64,
     pub selector: Selector,
     pub warnings: Vec<String>,
-    pub items: Vec<Arc<Item>>,
+    pub items: Box<[Arc<Item>]>,
     positions: HashMap<Key, usize>,
     /// Unlike any other revision's.
     print: Print,
@@ -120,7 +120,7 @@ impl Revision {
     pub(super) fn new(owner: ObjectId, content: Content, earlier: Option<&Self>) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Content { generation, selector, resources, warnings } = content;
-        let items: Vec<_> = (resources.into_iter())
+        let items: Box<[_]> = (resources.into_iter())
             .map(|resource| {
                 let digest = Digest::of(&resource.body);
                 let kept = earlier

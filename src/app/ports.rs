@@ -100,7 +100,7 @@ impl App {
             services = forwarder.grpc(services.add_service(link), router.clone(), &doors.grpc);
             router = forwarder.api(router);
         }
-        self.serve_grpc(Server::builder(), ports.grpc, doors.grpc.admit(services), stop);
+        self.tasks.spawn(serve_grpc(Server::builder(), ports.grpc, doors.grpc.admit(services), stop));
         self.serve_http(ports.http, doors.guard_api(router));
     }
 
@@ -110,7 +110,8 @@ impl App {
         let routes = self.add_health(ads, &[WHOLE_SERVER], async move { hub.may_serve().await }).await;
         let server = Server::builder().initial_stream_window_size(REQUEST_WINDOW);
         let server = self.shedding.max_age.into_iter().fold(server, Server::max_connection_age);
-        self.serve_grpc(server, listener, routes, self.leave.clone());
+        self.tasks
+            .spawn_on(serve_grpc(server, listener, routes, self.leave.clone()), &self.xds_workers.handle);
     }
 
     /// The services are healthy from `ready` until the server leaves.
@@ -137,18 +138,6 @@ impl App {
         routes.add_service(service.max_decoding_message_size(MAX_QUERY))
     }
 
-    fn serve_grpc(&mut self, server: Server, listener: Listener, routes: Routes, end: CancellationToken) {
-        let server = server
-            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-            .max_concurrent_streams(STREAMS_PER_CONNECTION)
-            .add_routes(access::count_calls(routes.into_axum_router()).into())
-            .serve_with_incoming_shutdown(listener.incoming().map_ok(Batching::new), end.cancelled_owned());
-        self.tasks.spawn(async move {
-            _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
-        });
-    }
-
     fn serve_http(&mut self, listener: Listener, router: axum::Router) {
         let server =
             axum::serve(listener, access::count_calls(router).into_make_service_with_connect_info::<Peer>())
@@ -157,4 +146,14 @@ impl App {
             _ = server.await.inspect_err(|error| tracing::error!(%error, "the HTTP server failed"));
         });
     }
+}
+
+async fn serve_grpc(server: Server, listener: Listener, routes: Routes, end: CancellationToken) {
+    let server = server
+        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .add_routes(access::count_calls(routes.into_axum_router()).into())
+        .serve_with_incoming_shutdown(listener.incoming().map_ok(Batching::new), end.cancelled_owned());
+    _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
 }

@@ -1,6 +1,8 @@
 //! Every tracked object by name, with what there is to say about it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use ahash::HashMap;
 
 use super::history::History;
 use crate::{
@@ -55,7 +57,7 @@ impl Record {
 
 #[derive(Default)]
 pub(super) struct Board {
-    records: HashMap<ObjectId, Record>,
+    records: HashMap<ObjectId, Box<Record>>,
     by_uid: HashMap<String, ObjectId>,
     /// Oldest first. All but the last are deleted, and still held by some proxy.
     by_name: BTreeMap<Name, Vec<ObjectId>>,
@@ -89,7 +91,7 @@ impl Board {
             references_stale: false,
             kept: None,
         };
-        self.records.insert(id, record);
+        self.records.insert(id, Box::new(record));
     }
 
     pub(super) fn mark_deleted(&mut self, id: ObjectId) {
@@ -99,7 +101,7 @@ impl Board {
     }
 
     pub(super) fn remove(&mut self, id: ObjectId) {
-        let Some(Record { meta, .. }) = self.records.remove(&id) else { return };
+        let Some(meta) = self.records.remove(&id).map(|record| record.meta) else { return };
         self.by_uid.remove(&meta.uid);
         if let Some(ids) = self.by_name.get_mut(&meta.name) {
             ids.retain(|other| *other != id);
@@ -147,20 +149,20 @@ impl Board {
     }
 
     pub(super) fn get(&self, id: ObjectId) -> Option<&Record> {
-        self.records.get(&id)
+        self.records.get(&id).map(Box::as_ref)
     }
 
     pub(super) fn get_mut(&mut self, id: ObjectId) -> Option<&mut Record> {
-        self.records.get_mut(&id)
+        self.records.get_mut(&id).map(Box::as_mut)
     }
 
     /// As `records`, in no order and without a search for each.
     pub(super) fn unordered(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
-        let all = self.records.iter().map(|(id, record)| (*id, record));
+        let all = self.records.iter().map(|(id, record)| (*id, &**record));
         all.filter(|(id, record)| !record.deleted || self.find(&record.meta.name) == Some(*id))
     }
 
     pub(super) fn records(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
-        self.by_name.keys().filter_map(|name| self.find(name)).map(|id| (id, &self.records[&id]))
+        self.by_name.keys().filter_map(|name| self.find(name)).map(|id| (id, &*self.records[&id]))
     }
 }

@@ -2,10 +2,11 @@
 //! write is computed when it is sent.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
+use ahash::HashMap;
 use serde_json::{Value, json};
 
 use crate::{
@@ -147,7 +148,7 @@ impl Tracked {
 
 pub struct Queue {
     update_interval: Duration,
-    tracked: HashMap<ObjectId, Tracked>,
+    tracked: HashMap<ObjectId, Box<Tracked>>,
     lanes: [BTreeSet<(Instant, ObjectId)>; 3],
     paused_until: Option<Instant>,
     warned_of_pruning: bool,
@@ -159,7 +160,7 @@ impl Queue {
     pub fn new(update_interval: Duration) -> Self {
         Self {
             update_interval,
-            tracked: HashMap::new(),
+            tracked: HashMap::default(),
             lanes: Default::default(),
             paused_until: None,
             warned_of_pruning: false,

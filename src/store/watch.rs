@@ -99,29 +99,22 @@ impl Watch {
     }
 
     pub async fn run(mut self) {
-        let (watching, checking) =
-            (Outage::new("watching XdsConfig objects"), Outage::new("reading the XdsConfig CRD"));
+        let checking = Outage::new("reading the XdsConfig CRD");
         let api = Api::<Unparsed>::all_with(self.client.clone(), &XDS_CONFIG.api_resource());
+        let watch = cluster::watch(api, watcher::Config::default().page_size(100));
         let mut batches =
-            pin!(cluster::watch(api, watcher::Config::default().page_size(100)).ready_chunks(MAX_BATCH));
+            pin!(cluster::log_failures(watch, "watching XdsConfig objects", explain).ready_chunks(MAX_BATCH));
         let (mut has_listed, mut retry_at, mut gather_until) = (false, None, Instant::now());
         loop {
             let batch = tokio::select! {
                 Some(batch) = batches.next() => batch,
                 () = hub::sleep_until(self.thaw_at.into_iter().chain(retry_at).min()) => Vec::new(),
             };
-            let size: usize = batch.iter().flatten().map(spec_size).sum();
+            let size: usize = batch.iter().map(spec_size).sum();
             let take_all = || {
                 for event in batch {
-                    let event = match event {
-                        // It comes before each attempt to list, so it is no sign of recovery.
-                        Ok(Event::Init) => Some(Event::Init),
-                        event => watching.note(event.map_err(explain)),
-                    };
-                    has_listed |= matches!(event, Some(Event::InitDone));
-                    if let Some(event) = event {
-                        self.take(event);
-                    }
+                    has_listed |= matches!(event, Event::InitDone);
+                    self.take(event);
                 }
             };
             if size > SMALL_BATCH {

@@ -68,7 +68,8 @@ impl Status {
     pub fn with(&self, claim: Claim<'_>, now: &str) -> Self {
         let Claim { verdict, .. } = claim;
         let mut next = self.clone();
-        let mut conditions = self.conditions().to_vec();
+        let mut conditions =
+            if let Some(Value::Array(all)) = next.0.remove("conditions") { all } else { Vec::new() };
         let mut set = |ty, condition| set_condition(&mut conditions, ty, condition, verdict.generation, now);
         if let Some(validation) = claim.validation {
             let (status, reason, message) = match validation {
@@ -96,7 +97,7 @@ impl Status {
                 }
             }
         }
-        next.set("conditions", json!(conditions));
+        next.set("conditions", Value::Array(conditions));
         next
     }
 

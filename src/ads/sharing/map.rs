@@ -10,8 +10,8 @@ use ahash::HashMap;
 
 use super::{Pool, Print};
 
-/// A new base is built when the changes outnumber this plus this share of the old one. So a change
-/// costs a constant amount of copying, even in a map that nobody shares.
+/// A new base is built when the changes, if every map on the old one made them, would outnumber this plus
+/// this share of it. So a change costs each map a constant amount of copying, even one that nobody shares.
 const FEW_CHANGES: usize = 12;
 const SHARE_OF_BASE: usize = 64;
 
@@ -106,9 +106,10 @@ impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
     /// Takes an equal base if there is one, or else builds one if the changes have piled up.
     pub(in crate::ads) fn share(&mut self, bases: &mut Bases<K, V>) {
         let Some(changes) = &self.changes else { return };
+        let sharers = self.base.as_ref().map_or(1, Arc::strong_count);
         let base = if self.len == 0 {
             None
-        } else if changes.len() > FEW_CHANGES + self.len / SHARE_OF_BASE {
+        } else if changes.len() * sharers > FEW_CHANGES + self.len / SHARE_OF_BASE {
             let build = || Arc::new(self.iter().map(|(key, value)| (key.clone(), value.clone())).collect());
             Some(bases.get_or_insert(self.print, build))
         } else if let Some(base) = bases.get(&self.print) {
