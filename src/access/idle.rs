@@ -24,7 +24,7 @@ use super::Peer;
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 pub(super) const MAX_IDLE: usize = 2048;
 /// Even on a full port, a connection has this long to make its call.
-pub(super) const HEAD_START: Duration = Duration::from_secs(2);
+pub(super) const HEAD_START: Duration = Duration::from_secs(5);
 const MAX_CALLS: usize = 1024;
 /// Each of these has that many calls to itself.
 const RATIONED: [&str; 4] = [

@@ -32,6 +32,9 @@ use crate::{access::Peer, envoy::Schema, hub::Hub, intake::Intake, logging::COMP
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
 const LOBBY: usize = 50_000;
+/// How many streams may start before every other task has had a turn. A first sync is the dearest step, and a
+/// whole fleet's in a row would hold up pushes, and leave pings unanswered until connections are closed.
+const STARTS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub struct Ads {
@@ -40,6 +43,7 @@ pub struct Ads {
     complaints: Arc<DefaultDirectRateLimiter>,
     /// Streams that the engine does not count yet: they have not spoken, or the store is still loading.
     lobby: Arc<Semaphore>,
+    starts: Arc<Semaphore>,
     intake: Intake,
     /// Of state-of-the-world, and of delta.
     request_types: Arc<[MessageDescriptor; 2]>,
@@ -97,6 +101,7 @@ impl Ads {
             shedding,
             complaints: Arc::new(RateLimiter::direct(COMPLAINTS)),
             lobby: Arc::new(Semaphore::new(LOBBY)),
+            starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
             intake: Intake::new(MAX_MESSAGE, MAX_ENTRIES),
             request_types: Arc::new(schema.discovery_requests()),
         }

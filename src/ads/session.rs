@@ -7,6 +7,7 @@ mod answer;
 mod blame;
 mod choice;
 mod commons;
+mod leftovers;
 mod mention;
 mod order;
 mod plan;
@@ -70,6 +71,7 @@ impl Hash for Moments {
 }
 
 #[derive(Clone, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Session {
     pub(super) node: Node,
     protocol: Protocol,
@@ -82,6 +84,8 @@ pub(super) struct Session {
     stage: Stage,
     /// The proxy came with config from an earlier stream.
     resumed: bool,
+    /// Its last stream ended with something unanswered, which it may have and not declare.
+    was_interrupted: bool,
     /// Its listeners and routes are all ones that we know.
     caught_up: bool,
     channels: [Channel; ResourceType::ALL.len()],
@@ -99,13 +103,16 @@ pub(super) struct Session {
     warming: BTreeSet<Key>,
     /// The versions that go on serving meanwhile.
     replaced: BTreeMap<Key, Arc<Item>>,
-    /// Objects of which the proxy has yet to get something. Their removals wait.
-    incomplete: BTreeSet<ObjectId>,
+    /// Objects of which the proxy has yet to get something, and whether that takes an edit. Their removals wait.
+    incomplete: BTreeMap<ObjectId, bool>,
     /// Objects with a leftover, and whether something else keeps that in use.
     lingering: BTreeSet<(ObjectId, bool)>,
     /// Objects whose standing may have changed.
     touched: BTreeSet<ObjectId>,
+    /// The proxy may have leftovers whose owner we cannot tell.
     was_unsure: bool,
+    /// One of those that stays until somebody edits something.
+    stranded: Option<Key>,
 }
 
 impl Session {
@@ -126,6 +133,7 @@ impl Session {
             warm_up,
             stage: Stage::Opening,
             resumed: false,
+            was_interrupted: false,
             caught_up: false,
             channels: ResourceType::ALL.map(Channel::new),
             chosen: SharedMap::default(),
@@ -135,10 +143,11 @@ impl Session {
             turns: BTreeMap::new(),
             warming: BTreeSet::new(),
             replaced: BTreeMap::new(),
-            incomplete: BTreeSet::new(),
+            incomplete: BTreeMap::new(),
             lingering: BTreeSet::new(),
             touched: BTreeSet::new(),
             was_unsure: false,
+            stranded: None,
         };
         // Nothing is subscribed to yet, so what this changes opens no name.
         for id in catalog.objects_for(&session.node.namespace) {

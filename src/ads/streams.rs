@@ -1,6 +1,11 @@
 //! The server's streams: opening and closing them, their timers, and their reports to the ledger.
 
-use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ahash::HashMap;
 
@@ -11,11 +16,16 @@ use super::{
 };
 use crate::ledger::{Ledger, ObjectId, Standing, StreamId};
 
+/// How much longer a closed stream is kept, each time, while its successor is starting.
+const REPRIEVE: Duration = Duration::from_secs(1);
+
 struct Stream {
     session: Session,
     /// Set once it has closed. It is still evaluated until then, to keep its proxy's place.
     expires: Option<Instant>,
     deadline: Option<Instant>,
+    /// The ledger has been told so.
+    is_introduced: bool,
 }
 
 #[derive(Default)]
@@ -108,10 +118,12 @@ impl Server {
         let warm_up = self.settings.patience * 2 / 3;
         let mut session = Session::new(&self.catalog, node, protocol, salt, warm_up, now);
         if let Some(earlier) = siblings.last() {
-            session.inherit_rejections(&streams.all[earlier].session);
+            session.succeed(&streams.all[earlier].session);
         }
         siblings.push(id);
-        streams.all.insert(id, Box::new(Stream { session, expires: None, deadline: None }));
+        streams
+            .all
+            .insert(id, Box::new(Stream { session, expires: None, deadline: None, is_introduced: false }));
         streams.live += 1;
         streams.stir(id);
         Ok(id)
@@ -228,6 +240,8 @@ impl Server {
             && at <= now
         {
             streams.timers.pop_first();
+            let is_needed =
+                streams.siblings(id).any(|(_, other)| other.expires.is_none() && !other.is_introduced);
             match streams.all.get_mut(&id) {
                 Some(stream) if stream.expires.is_none() => {
                     stream.deadline = None;
@@ -236,6 +250,11 @@ impl Server {
                 }
                 // A timer from before it closed is not the end of its grace.
                 Some(stream) if stream.expires > Some(now) => stream.deadline = None,
+                // Only it knows what the proxy may have of a type that the next stream has yet to ask for.
+                Some(stream) if is_needed => {
+                    (stream.expires, stream.deadline) = (Some(now + REPRIEVE), None);
+                    streams.stirred.insert(id);
+                }
                 _ => streams.remove(ledger, id),
             }
         }
@@ -262,7 +281,9 @@ impl Server {
                 streams.timers.extend(deadline.map(|at| (at, id)));
             }
             if stream.expires.is_none() && stream.session.is_introduced() {
-                ledger.introduce_stream(id);
+                if !mem::replace(&mut stream.is_introduced, true) {
+                    ledger.introduce_stream(id);
+                }
                 if !stream.session.has_work() {
                     for earlier in streams.closed_siblings(id) {
                         streams.remove(ledger, earlier);

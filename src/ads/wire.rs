@@ -36,7 +36,7 @@ const OWN_NAME: u32 = 1;
 /// A run of resources ends after about this many, at a point set by content alone.
 const RUN_LENGTH: u128 = 128;
 /// A delta response is seldom large but for the first, and HTTP/2 keeps a slot for each run of that for good.
-const DELTA_RUN_LENGTH: u128 = 384;
+const DELTA_RUN_LENGTH: u128 = 1024;
 /// Copying this much costs less than a frame of its own.
 const SMALL_BODY: usize = 2048;
 const USUAL_HEAD: usize = 160;

@@ -15,7 +15,7 @@ use crate::{
     object::{Meta, Name, Pace},
     verdict::{
         Reason,
-        conditions::{self, Claim, PASSED_VALIDATION, RECONCILED, Status},
+        conditions::{self, Claim, PASSED_VALIDATION, Packed, RECONCILED, Status},
     },
 };
 
@@ -80,7 +80,7 @@ struct Tracked {
     validates: bool,
     pace: Pace,
     resource_version: String,
-    stored: Status,
+    stored: Packed,
     /// Versions that our own writes have replaced, which the watch may have yet to show.
     outdated: VecDeque<String>,
     /// What we last sent and what was stored, if the API server did not keep all of it.
@@ -99,11 +99,11 @@ struct Tracked {
 impl Tracked {
     /// Whether somebody has changed what we write. On a shared status, the rest is theirs to change.
     fn is_overwritten(&self, meta: &Meta) -> bool {
-        let differs = |ty| {
-            conditions::find(self.stored.conditions(), ty) != conditions::find(meta.status.conditions(), ty)
-        };
+        let stored = self.stored.unpack();
+        let differs =
+            |ty| conditions::find(stored.conditions(), ty) != conditions::find(meta.status.conditions(), ty);
         if meta.kstatus {
-            !self.stored.agrees_with(&meta.status)
+            !stored.agrees_with(&meta.status)
         } else {
             differs(RECONCILED) || (self.validates && differs(PASSED_VALIDATION))
         }
@@ -117,13 +117,13 @@ impl Tracked {
         }
     }
 
-    fn lane(&self, claim: Claim<'_>) -> Option<Lane> {
+    fn lane(&self, stored: &Status, claim: Claim<'_>) -> Option<Lane> {
         // Sending again what was pruned would change nothing, for ever.
         let believed = self
             .pruned
             .as_ref()
-            .filter(|(_, kept)| kept.agrees_with(&self.stored))
-            .map_or(&self.stored, |(sent, _)| sent);
+            .filter(|(_, kept)| kept.agrees_with(stored))
+            .map_or(stored, |(sent, _)| sent);
         let next = self.desired(believed, claim, "");
         believed.patch_to(&next)?;
         let (before, after) = (believed.reason_at(self.generation), next.reason_at(self.generation));
@@ -201,7 +201,7 @@ impl Queue {
         }
         (tracked.generation, tracked.opted_out, tracked.retry_at) = (meta.generation, meta.opted_out, None);
         (tracked.is_shared, tracked.pace) = (!meta.name.kind.owned, meta.pace);
-        (tracked.resource_version, tracked.stored) = (version.clone(), meta.status.clone());
+        (tracked.resource_version, tracked.stored) = (version.clone(), meta.status.pack());
         tracked.outdated.clear();
     }
 
@@ -214,7 +214,8 @@ impl Queue {
     pub fn consider(&mut self, id: ObjectId, claim: Claim<'_>, now: Instant) {
         let Some(tracked) = self.tracked.get_mut(&id).filter(|tracked| !tracked.in_flight) else { return };
         tracked.validates = claim.validation.is_some();
-        let slot = tracked.lane(claim).map(|lane| {
+        let stored = tracked.stored.unpack();
+        let slot = tracked.lane(&stored, claim).map(|lane| {
             let wait = match lane {
                 Lane::Final => Duration::ZERO,
                 Lane::Progress => doubled(
@@ -224,7 +225,7 @@ impl Queue {
                 ),
                 Lane::Recount => self.update_interval,
             };
-            let is_held = tracked.pace.is_costly || tracked.stored.reason_at(tracked.generation).is_none();
+            let is_held = tracked.pace.is_costly || stored.reason_at(tracked.generation).is_none();
             let wait = if lane == Lane::Progress && is_held && claim.verdict.applies {
                 wait.max(tracked.pace.hold)
             } else {
@@ -274,10 +275,12 @@ impl Queue {
         let lane = self.tracked.get(&id)?.slot.map(|(lane, _)| lane);
         self.schedule(id, None);
         let tracked = self.tracked.get_mut(&id)?;
-        let status = tracked.desired(&tracked.stored, claim, time);
+        let stored = tracked.stored.unpack();
+        let status = tracked.desired(&stored, claim, time);
         let resource_version = tracked.resource_version.clone();
         // The version makes the write fail if there is a generation, or a condition, that we have not seen.
-        let patch = json!({"metadata": {"resourceVersion": resource_version}, "status": tracked.stored.patch_to(&status)?});
+        let patch =
+            json!({"metadata": {"resourceVersion": resource_version}, "status": stored.patch_to(&status)?});
         tracked.in_flight = true;
         tracked.progress_writes =
             if lane == Some(Lane::Progress) { tracked.progress_writes.saturating_add(1) } else { 0 };
@@ -326,7 +329,7 @@ impl Queue {
                 tracked.outdated.pop_front();
             }
             tracked.outdated.push_back(std::mem::replace(&mut tracked.resource_version, resource_version));
-            tracked.stored = status;
+            tracked.stored = status.pack();
         }
     }
 }

@@ -15,6 +15,16 @@ const OUR_FIELDS: [&str; 5] = ["observedGeneration", "progress", "proxies", "wai
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status(Map<String, Value>);
 
+/// A status as JSON text, which takes an eighth of the memory.
+#[derive(Default)]
+pub struct Packed(Box<[u8]>);
+
+impl Packed {
+    pub fn unpack(&self) -> Status {
+        Status(serde_json::from_slice(&self.0).unwrap_or_default())
+    }
+}
+
 /// What we have to say about an object.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim<'a> {
@@ -47,6 +57,10 @@ impl From<Value> for Status {
 }
 
 impl Status {
+    pub fn pack(&self) -> Packed {
+        Packed(serde_json::to_vec(&self.0).expect("its keys are strings").as_slice().into())
+    }
+
     pub fn field(&self, name: &str) -> &Value {
         self.0.get(name).unwrap_or(&Value::Null)
     }

@@ -237,3 +237,27 @@ fn a_returning_proxy_that_refuses_the_last_good_generation_keeps_what_it_has() {
         assert!(world.runs(away, &cluster("c", 1)));
     }
 }
+
+#[test]
+fn a_cluster_of_unknown_origin_that_cannot_be_removed_blocks_rather_than_propagates() {
+    let mut world = World::new();
+    world.put("y", &[cluster("old", 1)]);
+    let envoy = world.join("a", Delta);
+    world.crash();
+    world.objects.clear();
+    world.put("y", &[]);
+    world.put("y", &[cluster("new", 1)]);
+    world.put("x", &[cluster("old", 2), listener("l", 80, "missing")]);
+    world.refuse(envoy, &[cluster("old", 2)], no());
+    world.connect(envoy);
+    world.deliver_request(envoy);
+    world.put("x", &[listener("l", 80, "missing")]);
+    world.pass(60 * SECOND);
+    world.expect("x", "2 Blocked");
+    world.expect("y", "2 Blocked");
+    assert!(world.verdict("y").contains(r#"came with Cluster "old""#));
+
+    world.put("x", &[]);
+    world.pass(SECOND);
+    world.expect("y", "2 UpToDate: 1/1");
+}

@@ -293,3 +293,20 @@ fn while_the_store_is_incomplete_a_returning_proxy_loses_nothing() {
         world.expect("kept", "1 UpToDate: 2/2");
     }
 }
+
+#[test]
+fn a_cluster_that_was_never_acked_is_removed_however_late_the_next_stream_asks_for_clusters() {
+    let mut world = World::new();
+    let envoy = world.join("a", rollcall::ads::Protocol::Delta);
+    world.put("x", &[eds_cluster("c", 1), endpoints("c", 1)]);
+    world.deliver_response(envoy);
+    world.disconnect(envoy);
+    world.put("x", &[listener("l", 80, "r"), reply("r", "hello")]);
+    world.connect(envoy);
+    while world.deliver_request(envoy) {}
+    world.now += 11 * SECOND;
+    world.settle();
+    world.run();
+    world.expect("x", "2 UpToDate: 1/1");
+    assert!(world.peers[envoy].proxy.all_running().all(|(key, _)| &*key.name != "c"));
+}

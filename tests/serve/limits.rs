@@ -226,6 +226,11 @@ fn files_past_their_limits_are_refused() {
     }
     assert!(run(&mut capped_rollcall("check /dev/zero"), "").out.contains("32 MiB"));
     run(&mut capped_rollcall("check examples --descriptors /dev/zero"), "").fails(1, "64 MiB");
-    run(&mut capped_rollcall("serve --dir examples --tls-cert /dev/zero --tls-key /dev/zero"), "")
-        .fails(1, "4 MiB");
+    run(
+        &mut capped_rollcall(
+            "serve --dir examples --tls-cert /dev/zero --tls-key /dev/zero --tls-ca /dev/zero",
+        ),
+        "",
+    )
+    .fails(1, "4 MiB");
 }

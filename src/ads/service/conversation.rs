@@ -69,6 +69,8 @@ impl<R: Said> Conversation<R> {
             let node = Node::new(message.node.take(), certified.as_deref());
             let node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
             ads.hub.may_serve().await;
+            let _turn = ads.starts.acquire().await;
+            tokio::task::yield_now().await;
             Ok::<_, Status>((node, message, bytes))
         };
         let (node, message, bytes) = tokio::select! {

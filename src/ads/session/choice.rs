@@ -73,6 +73,7 @@ impl Session {
         self.step((catalog, commons), size, ("reconsider", objects), |session| {
             session.take_in(catalog, objects);
         });
+        self.chosen.share(&mut commons.chosen);
     }
 
     fn take_in(&mut self, catalog: &Catalog, objects: &[ObjectId]) {

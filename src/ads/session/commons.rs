@@ -42,7 +42,7 @@ type Outcome = (Session, Box<dyn Any + Send>);
 pub(in crate::ads) struct Commons {
     pub(super) bodies: Bodies,
     held: Bases<Arc<str>, Arc<Item>>,
-    chosen: Bases<ObjectId, Arc<Revision>>,
+    pub(super) chosen: Bases<ObjectId, Arc<Revision>>,
     names: Bases<Arc<str>, ()>,
     open: Copies<OpenNames>,
     outcomes: HashMap<Print, Outcome>,

@@ -211,7 +211,7 @@ impl Session {
         let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner);
         !(outstanding.in_use.contains(key)
             || (key.ty == Cluster && self.has_unknown_routing())
-            || owners.any(|owner| self.incomplete.contains(&catalog.heir_of(owner).unwrap_or(owner))))
+            || owners.any(|owner| self.incomplete.contains_key(&catalog.heir_of(owner).unwrap_or(owner))))
     }
 
     /// Whether the proxy may be running a version of this that we cannot give back once it is gone.

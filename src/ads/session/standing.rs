@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, mem};
 
-use ahash::HashMap;
 use kube::core::SelectorExt;
 
 use super::{
     Commons, Session,
     choice::Cause,
+    leftovers::Leftovers,
     order::{MAX_DEPTH, Wait},
 };
 use crate::{
@@ -29,10 +29,6 @@ struct Assessment {
     lacking: bool,
     blocked: Option<String>,
 }
-
-/// The objects of which the proxy may have something that it should drop, each with the resource
-/// that it cannot drop, if there is one.
-type Leftovers = HashMap<ObjectId, Option<Key>>;
 
 impl Session {
     pub(in crate::ads) fn evaluate(
@@ -72,7 +68,7 @@ impl Session {
             let assessment =
                 self.chosen.get(&id).map(|chosen| self.assess(catalog, id, chosen)).unwrap_or_default();
             if assessment.lacking {
-                self.incomplete.insert(id);
+                self.incomplete.insert(id, assessment.blocked.is_some() || self.is_kept_back(id));
             } else {
                 self.incomplete.remove(&id);
                 if !leftovers.contains_key(&id) && !self.is_kept_back(id) {
@@ -87,6 +83,11 @@ impl Session {
             } else {
                 self.holds.remove(&id);
             }
+        }
+        let stranded = unsure.then(|| self.find_stranded(catalog)).flatten();
+        if self.stranded != stranded {
+            self.stranded = stranded;
+            self.touch_all(catalog);
         }
         standings
     }
@@ -146,31 +147,10 @@ impl Session {
         if assessment.lacking || would_be_served {
             Some(Standing::Pending)
         } else if may_have_leftovers {
-            Some(self.pending_removal())
+            Some(self.pending_unknown_removal())
         } else {
             assessment.counts.then_some(Standing::Acked)
         }
-    }
-
-    /// Whether what the proxy brought from an earlier stream could be from an earlier generation.
-    fn may_have_brought(&self, id: ObjectId, object: &Object, counts: bool) -> bool {
-        if object.has_converged() {
-            // One standing rejection should not turn every object that had converged to False.
-            return counts && self.pending_removal() == Standing::Pending;
-        }
-        // An earlier generation may have selected it, even one of which there is no record.
-        let was_edited = object.generation > 1 && matches!(object.latest, Latest::Valid(_));
-        counts
-            || was_edited
-            || object.good().is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id))
-    }
-
-    /// A removal waits for every type before it.
-    fn pending_removal(&self) -> Standing {
-        self.channels
-            .iter()
-            .find_map(|channel| channel.stuck.clone())
-            .map_or(Standing::Pending, Standing::Blocked)
     }
 
     fn assess(&self, catalog: &Catalog, id: ObjectId, revision: &Revision) -> Assessment {
@@ -245,34 +225,6 @@ impl Session {
             frontier.dedup();
         }
         false
-    }
-
-    /// Also says whether the proxy may have leftovers whose owner we cannot tell.
-    fn leftovers(&self, catalog: &Catalog) -> (Leftovers, bool) {
-        let mut leftovers = Leftovers::default();
-        let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
-        let mut unsure = self.resumed && self.expects_any();
-        for channel in &self.channels {
-            unsure |= channel.declared.is_some();
-            for (name, open) in &*channel.open {
-                let key = Key::new(channel.ty, name.clone());
-                let wanted = self.wanted(catalog, &key);
-                unsure |= open.foreign && channel.can_remove(name) && !self.protects(catalog, &key);
-                for owner in channel.possible(name).filter_map(|item| item.owner) {
-                    if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
-                        let pinned = wanted.is_none()
-                            && (in_use.contains(&key)
-                                || (is_stalled && key.ty == ResourceType::Cluster)
-                                || (!channel.can_remove(name) && self.is_referred_to(catalog, &key)));
-                        for id in [owner].into_iter().chain(catalog.heir_of(owner)) {
-                            let cause = leftovers.entry(id).or_default();
-                            *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
-                        }
-                    }
-                }
-            }
-        }
-        (leftovers, unsure)
     }
 
     fn finish_warming(&mut self, catalog: &Catalog) {

@@ -89,8 +89,11 @@ impl Session {
         }
     }
 
-    /// Keeps the proxy's rejections standing until this stream has accepted what they were about.
-    pub(in crate::ads) fn inherit_rejections(&mut self, earlier: &Self) {
+    /// Takes over from the proxy's last stream. Its rejections stand until this one has accepted what they were about.
+    pub(in crate::ads) fn succeed(&mut self, earlier: &Self) {
+        self.was_interrupted =
+            earlier.channels.iter().any(|channel| channel.ty.is_root() && !channel.open.is_empty())
+                || (earlier.was_interrupted && !earlier.is_introduced());
         for (id, hold) in &earlier.holds {
             let mut hold = hold.clone();
             if let Cause::Rejected { retry_at, .. } = &mut hold.cause {

@@ -1,0 +1,92 @@
+//! What the proxy may have that it should drop, and whose that is.
+
+use ahash::HashMap;
+
+use super::Session;
+use crate::{
+    ads::catalog::{Catalog, Latest, Object},
+    ledger::{ObjectId, Standing},
+    resource::{Key, ResourceType},
+    text,
+};
+
+/// The objects of which the proxy may have something that it should drop, each with the resource
+/// that it cannot drop, if there is one.
+pub(super) type Leftovers = HashMap<ObjectId, Option<Key>>;
+
+impl Session {
+    /// Whether what the proxy brought from an earlier stream could be from an earlier generation.
+    pub(super) fn may_have_brought(&self, id: ObjectId, object: &Object, counts: bool) -> bool {
+        if object.has_converged() {
+            // One standing rejection should not turn every object that had converged to False.
+            return counts && self.pending_unknown_removal() == Standing::Pending;
+        }
+        // An earlier generation may have selected it, even one of which there is no record.
+        let was_edited = object.generation > 1 && matches!(object.latest, Latest::Valid(_));
+        counts
+            || was_edited
+            || object.good().is_some_and(|good| self.is_selected_by(good) && !self.chosen.contains_key(&id))
+    }
+
+    /// A removal waits for every type before it.
+    pub(super) fn pending_removal(&self) -> Standing {
+        self.channels
+            .iter()
+            .find_map(|channel| channel.stuck.clone())
+            .map_or(Standing::Pending, Standing::Blocked)
+    }
+
+    pub(super) fn pending_unknown_removal(&self) -> Standing {
+        let Some(key) = &self.stranded else { return self.pending_removal() };
+        let proxy = text::line(&self.node.name, 200);
+        let cause = format!(
+            "{proxy} came with {key}, which may be from an earlier generation, and keeps it while another object is held up."
+        );
+        Standing::Blocked(cause.into())
+    }
+
+    pub(super) fn find_stranded(&self, catalog: &Catalog) -> Option<Key> {
+        let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
+        let is_held_up = |owner| self.incomplete.get(&catalog.heir_of(owner).unwrap_or(owner)) == Some(&true);
+        let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
+        open.filter(|key| self.is_unknown_leftover(catalog, key)).find(|key| {
+            in_use.contains(key)
+                || (is_stalled && key.ty == ResourceType::Cluster)
+                || self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner).any(is_held_up)
+        })
+    }
+
+    /// Of an open name.
+    fn is_unknown_leftover(&self, catalog: &Catalog, key: &Key) -> bool {
+        let channel = self.channel(key.ty);
+        channel.open[&key.name].foreign && channel.can_remove(&key.name) && !self.protects(catalog, key)
+    }
+
+    /// Also says whether the proxy may have leftovers whose owner we cannot tell.
+    pub(super) fn leftovers(&self, catalog: &Catalog) -> (Leftovers, bool) {
+        let mut leftovers = Leftovers::default();
+        let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
+        let mut unsure = (self.resumed || self.was_interrupted) && self.expects_any();
+        for channel in &self.channels {
+            unsure |= channel.declared.is_some();
+            for name in channel.open.keys() {
+                let key = Key::new(channel.ty, name.clone());
+                let wanted = self.wanted(catalog, &key);
+                unsure |= self.is_unknown_leftover(catalog, &key);
+                for owner in channel.possible(name).filter_map(|item| item.owner) {
+                    if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
+                        let pinned = wanted.is_none()
+                            && (in_use.contains(&key)
+                                || (is_stalled && key.ty == ResourceType::Cluster)
+                                || (!channel.can_remove(name) && self.is_referred_to(catalog, &key)));
+                        for id in [owner].into_iter().chain(catalog.heir_of(owner)) {
+                            let cause = leftovers.entry(id).or_default();
+                            *cause = cause.take().or_else(|| pinned.then(|| key.clone()));
+                        }
+                    }
+                }
+            }
+        }
+        (leftovers, unsure)
+    }
+}
