@@ -183,7 +183,15 @@ impl Demo<'_> {
         say(format_args!("  $ rollcall wait xds/{name}"))?;
         let meter = Meters::new().add(&format!("xdsconfig/{name}")).narrated();
         let name = Name { kind: &XDS_CONFIG, namespace: "default".to_owned(), name: name.to_owned() };
-        let end = wait_for(&self.reader, &name, Goal::default(), None, STEP_TIMEOUT, meter).await?;
+        let end = wait_for(
+            &self.reader,
+            &name,
+            Goal::default(),
+            None,
+            (tokio::time::Instant::now(), STEP_TIMEOUT),
+            meter,
+        )
+        .await?;
         ensure!(end == expected, "the rollout of {name} ended as {end:?}, not {expected:?}");
         Ok(say(format_args!("  exit status {}", end as u8))?)
     }

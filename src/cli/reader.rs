@@ -65,6 +65,20 @@ pub(super) enum Reader {
     Server(Box<Remote>),
 }
 
+/// Objects of one kind, which may or may not have changed.
+pub(super) struct News {
+    pub(super) kind: &'static Kind,
+    pub(super) views: Vec<View>,
+    /// Any other has been deleted.
+    pub(super) is_whole: bool,
+}
+
+impl News {
+    pub(super) fn whole(kind: &'static Kind, views: Vec<View>) -> Self {
+        Self { kind, views, is_whole: true }
+    }
+}
+
 fn view(kind: &'static Kind, object: &DynamicObject) -> View {
     let meta = Meta::of(kind, object);
     View::new(&meta, &meta.status)
@@ -146,26 +160,32 @@ impl Reader {
         reads.flat_map(move |read| stream::iter([read]).chain(stream::once(changes()).flatten())).boxed()
     }
 
-    /// Objects as they change, in batches. A server's come whole each time, and so may repeat.
+    /// Objects as they change. A server's come whole each time.
     pub(super) fn follow_all<'a>(
         &'a self,
         kind: &'static Kind,
         namespace: Option<&'a str>,
-    ) -> BoxStream<'a, anyhow::Result<Vec<View>>> {
+    ) -> BoxStream<'a, anyhow::Result<News>> {
         let Self::Cluster(client) = self else {
             let poll = move |()| async move {
                 tokio::time::sleep(SLOW_POLL).await;
-                self.list(kind, namespace).await
+                Ok(News::whole(kind, self.list(kind, namespace).await?))
             };
             return stream::repeat(()).then(poll).boxed();
         };
-        let views = cluster::watch(cluster::api(client, kind, namespace), watcher::Config::default()).map_ok(
-            move |event| match event {
-                Event::Apply(object) | Event::InitApply(object) => vec![view(kind, &object)],
-                Event::Delete(object) => vec![View { deleted: true, ..view(kind, &object) }],
-                Event::Init | Event::InitDone => Vec::new(),
-            },
-        );
-        views.err_into().boxed()
+        let mut listed = Vec::new();
+        let events = cluster::watch(cluster::api(client, kind, namespace), watcher::Config::default());
+        let news = events.map_ok(move |event| {
+            let mut views = Vec::new();
+            match event {
+                Event::Apply(object) => views.push(view(kind, &object)),
+                Event::Delete(object) => views.push(View { deleted: true, ..view(kind, &object) }),
+                Event::Init => listed.clear(),
+                Event::InitApply(object) => listed.push(view(kind, &object)),
+                Event::InitDone => return News::whole(kind, std::mem::take(&mut listed)),
+            }
+            News { kind, views, is_whole: false }
+        });
+        news.err_into().boxed()
     }
 }

@@ -11,7 +11,7 @@ use self::render::{Printer, details};
 use super::{
     kinds,
     output::{Format, say},
-    reader::{Reader, Source},
+    reader::{News, Reader, Source},
     remote::Forbidden,
     target,
 };
@@ -61,11 +61,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(default));
     namespace.map(|namespace| target::name(&XDS_CONFIG, namespace, namespace)).transpose()?;
 
-    let (mut views, mut present) = (Vec::new(), Vec::new());
+    let mut lists = Vec::new();
     let mut refusal = None;
     for &kind in &kinds {
         match reader.list(kind, namespace).await {
-            Ok(listed) => views.extend(listed.into_iter().map(View::current)),
+            Ok(listed) => lists.push(News::whole(kind, listed.into_iter().map(View::current).collect())),
             Err(error)
                 if kinds.len() > 1
                     && (error.is::<Forbidden>()
@@ -75,24 +75,23 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
                         )) =>
             {
                 refusal.get_or_insert((kind, error));
-                continue;
             }
             Err(error) => return Err(cluster::explain(kind, error)),
         }
-        present.push(kind);
     }
     // A cluster need not have every kind, nor a user the right to read them all.
-    if let Some((kind, error)) = refusal.filter(|_| present.is_empty()) {
+    if let Some((kind, error)) = refusal.filter(|_| lists.is_empty()) {
         return Err(cluster::explain(kind, error));
     }
+    let views: Vec<_> = lists.iter().flat_map(|list| &list.views).collect();
     let mut printer =
         Printer::new(args.output, args.all_namespaces, views.iter().any(|view| view.kind != XDS_CONFIG.name));
     if args.watch {
-        printer.print_changes(views)?;
         let mut changes =
-            stream::select_all(present.into_iter().map(|kind| reader.follow_all(kind, namespace)));
-        while let Some(views) = changes.next().await {
-            printer.print_news(views)?;
+            stream::select_all(lists.iter().map(|list| reader.follow_all(list.kind, namespace)));
+        printer.print_changes(lists)?;
+        while let Some(news) = changes.next().await {
+            printer.print_news(news)?;
         }
     } else if args.output == Format::Json {
         say(serde_json::to_string_pretty(&views)?)?;
@@ -102,7 +101,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             namespace.map(|name| format!(" in namespace {name}; -A shows all")).unwrap_or_default()
         );
     } else {
-        printer.print_changes(views)?;
+        printer.print_changes(lists)?;
     }
     Ok(())
 }
@@ -118,11 +117,10 @@ async fn show_one(args: &Args, reader: &Reader, name: &Name) -> anyhow::Result<(
         .current();
     if args.watch {
         let mut printer = Printer::new(args.output, false, false);
+        printer.print_changes(vec![News::whole(name.kind, vec![view])])?;
         let mut changes = reader.follow(name, None);
         while let Some(change) = changes.next().await {
-            printer.print_news(
-                change.map(|seen| vec![seen.unwrap_or_else(|| View { deleted: true, ..view.clone() })]),
-            )?;
+            printer.print_news(change.map(|seen| News::whole(name.kind, Vec::from_iter(seen))))?;
         }
         return Ok(());
     }

@@ -82,6 +82,7 @@ pub(super) enum End {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let started = Instant::now();
     let deletion = args.event == Event::Delete;
     ensure!(
         args.source.server.is_some() || !(deletion || args.proxy.is_some()),
@@ -111,7 +112,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let meters = Meters::new();
     let wait = |name| {
-        wait_for(&reader, name, goal.clone(), args.proxy.as_deref(), args.timeout, meters.add(&label(name)))
+        wait_for(
+            &reader,
+            name,
+            goal.clone(),
+            args.proxy.as_deref(),
+            (started, args.timeout),
+            meters.add(&label(name)),
+        )
     };
     let mut waits: FuturesUnordered<_> = names.iter().map(wait).collect();
     let mut end = End::Done;
@@ -132,16 +140,15 @@ pub(super) async fn wait_for(
     name: &Name,
     goal: Goal,
     proxy: Option<&str>,
-    timeout: Duration,
+    (started, timeout): (Instant, Duration),
     mut meter: Meter,
 ) -> anyhow::Result<End> {
-    let started = Instant::now();
+    let (first_look_ends, ends) = (Instant::now() + FIRST_LOOK, started + timeout);
     let mut waiter = Waiter::new(goal);
     let mut reads = reader.follow(name, proxy);
     // The last thing seen, as a timeout would put it.
     let mut last: Option<String> = None;
-    let limit =
-        |last: &Option<String>| started + if last.is_none() { timeout.max(FIRST_LOOK) } else { timeout };
+    let limit = |last: &Option<String>| if last.is_none() { ends.max(first_look_ends) } else { ends };
     while let Ok(Some(read)) = tokio::time::timeout_at(limit(&last), reads.next()).await {
         let (view, step) = match read {
             Ok(view) => {

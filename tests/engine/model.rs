@@ -380,3 +380,21 @@ proptest! {
         model.finish();
     }
 }
+
+#[test]
+fn a_cluster_that_a_held_up_objects_old_routes_may_name_is_blocked() {
+    let spec = |clusters, front| Spec { zone: None, clusters, front, contested: None };
+    let mut model = Model::new([false; 3], false);
+    for event in [
+        Event::Edit(0, spec([None, Some((1, None))], None)),
+        Event::Edit(2, spec([Some((1, None)), Some((1, Some(BAD)))], None)),
+        Event::Edit(2, spec([Some((1, Some(1))), None], Some((false, BAD, 1)))),
+        Event::Restart(0),
+        Event::Write(0),
+        Event::Edit(0, spec([None, None], Some((false, 1, 0)))),
+    ] {
+        model.apply(&event);
+    }
+    model.finish();
+    model.world.expect("x", "2 Blocked");
+}

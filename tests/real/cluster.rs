@@ -111,9 +111,14 @@ impl Cluster {
             ]);
         let cluster = Self { apiserver: Process::spawn(&mut command), command, _etcd: etcd, directory };
         cluster.await_ready();
-        let rights = RIGHTS.split("```yaml\n").find(|block| block.contains("kind: ClusterRole")).unwrap();
-        cluster.apply(rights.split_once("```").unwrap().0);
+        cluster.grant(RIGHTS);
         cluster
+    }
+
+    /// Applies the roles that a page of the docs shows.
+    pub(crate) fn grant(&self, page: &str) {
+        let mut blocks = page.split("```yaml\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+        self.apply(blocks.find(|block| block.contains("rbac.authorization.k8s.io")).unwrap());
     }
 
     fn await_ready(&self) {

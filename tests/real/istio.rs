@@ -115,11 +115,7 @@ impl Kube {
             Err(_) => cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": KINDS.iter().map(crd).collect::<Value>()})),
         }
         cluster.kubectl("create namespace istio-system");
-        for block in RIGHTS.split("```yaml\n").filter_map(|block| block.split_once("```")) {
-            if block.0.contains("rbac.authorization.k8s.io") && block.0.starts_with("apiVersion") {
-                cluster.apply(block.0);
-            }
-        }
+        cluster.grant(RIGHTS);
         let runtime = Runtime::new().unwrap();
         let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
         let kube = Self { client: runtime.block_on(access.client()).unwrap(), runtime, cluster };

@@ -15,8 +15,7 @@ const RIGHTS: &str = include_str!("../../docs/security.md");
 impl Cluster {
     /// Gives the server what docs/security.md says that its guards need.
     pub(crate) fn allow_reviews(&self) {
-        let rights = RIGHTS.split("```yaml\n").find(|block| block.contains("tokenreviews")).unwrap();
-        self.apply(rights.split_once("```").unwrap().0);
+        self.grant(RIGHTS);
         self.await_right("create tokenreviews", "rollcall-system:rollcall");
     }
 

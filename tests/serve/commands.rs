@@ -193,3 +193,12 @@ fn the_charts_crd_is_the_one_that_the_binary_prints() {
 fn the_examples_pass_check_with_no_finding() {
     assert_eq!(run(&mut rollcall("check examples -o json"), "").ok().trim(), "[]");
 }
+
+#[test]
+fn a_watch_shows_the_deletion_of_an_object_that_went_between_two_looks() {
+    let served = Served::start(&[("x.yaml", yaml("x", &["a"]))], "");
+    let watch = Process::spawn(&mut served.server.command_for("status --watch -o json"));
+    watch.await_log("NoProxies");
+    std::fs::remove_file(served.path("x.yaml")).unwrap();
+    assert_eq!(watch.await_log(r#""deleted":true"#).lines().count(), 2);
+}

@@ -47,12 +47,11 @@ impl Session {
 
     pub(super) fn find_stranded(&self, catalog: &Catalog) -> Option<Key> {
         let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
-        let is_held_up = |owner| self.incomplete.get(&catalog.heir_of(owner).unwrap_or(owner)) == Some(&true);
         let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
         open.filter(|key| self.is_unknown_leftover(catalog, key)).find(|key| {
             in_use.contains(key)
                 || (is_stalled && key.ty == ResourceType::Cluster)
-                || self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner).any(is_held_up)
+                || self.channel(key.ty).possible(&key.name).any(|item| self.is_held_up(catalog, item))
         })
     }
 

@@ -66,7 +66,8 @@ impl Session {
     }
 
     /// What stays in use until somebody edits something: all that is named by the versions which go on
-    /// serving because their successors lack something, or because nothing has replaced them.
+    /// serving because their successors lack something, because nothing has replaced them, or because their
+    /// removal waits for an object that is held up.
     pub(super) fn in_use_for_good(&self, catalog: &Catalog) -> HashSet<&Key> {
         let stays = |held: &&Arc<Item>| match self.wanted(catalog, held.key()) {
             Some(wanted) => matches!(self.wait_for_references(catalog, wanted), Some(Wait::Missing(_))),
@@ -82,7 +83,14 @@ impl Session {
             .replaced
             .values()
             .filter(|old| self.held(old.key()).is_some_and(|new| new.references().iter().any(lacks)));
-        let mut next: Vec<_> = open.chain(replaced).collect();
+        let unwanted = ROUTING
+            .into_iter()
+            .flat_map(|ty| self.open_keys(ty))
+            .filter(|key| self.winner(catalog, key).is_none());
+        let kept = unwanted
+            .flat_map(|key| self.channel(key.ty).possible(&key.name))
+            .filter(|item| self.is_held_up(catalog, item));
+        let mut next: Vec<_> = open.chain(replaced).chain(kept).collect();
         let mut in_use = HashSet::default();
         while let Some(item) = next.pop() {
             next.extend(
@@ -90,6 +98,12 @@ impl Session {
             );
         }
         in_use
+    }
+
+    /// Whether its object stays incomplete until somebody edits something.
+    pub(super) fn is_held_up(&self, catalog: &Catalog, item: &Item) -> bool {
+        item.owner
+            .is_some_and(|owner| self.incomplete.get(&catalog.heir_of(owner).unwrap_or(owner)) == Some(&true))
     }
 
     /// Whether the proxy may be sending traffic to any cluster at all, for all that we know.

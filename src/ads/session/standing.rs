@@ -45,7 +45,7 @@ impl Session {
         let blocked =
             standings.extract_if(.., |(_, standing)| is_shared && *standing > Some(Standing::Pending));
         self.touched.extend(blocked.map(|(id, _)| id));
-        if !self.touched.is_empty() {
+        while !self.touched.is_empty() {
             standings.extend(self.standings(catalog));
         }
         self.share_collections(commons);
@@ -67,8 +67,13 @@ impl Session {
         for id in mem::take(&mut self.touched) {
             let assessment =
                 self.chosen.get(&id).map(|chosen| self.assess(catalog, id, chosen)).unwrap_or_default();
+            let is_held_up = assessment.lacking && (assessment.blocked.is_some() || self.is_kept_back(id));
+            if is_held_up != (self.incomplete.get(&id) == Some(&true)) {
+                // That changes which leftovers stay for good, so there has to be another pass.
+                self.touched.insert(id);
+            }
             if assessment.lacking {
-                self.incomplete.insert(id, assessment.blocked.is_some() || self.is_kept_back(id));
+                self.incomplete.insert(id, is_held_up);
             } else {
                 self.incomplete.remove(&id);
                 if !leftovers.contains_key(&id) && !self.is_kept_back(id) {

@@ -1,6 +1,6 @@
 //! The first rule that matches wins, so a later one that asks for the same is never used.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Code, Found};
 use crate::{
@@ -15,6 +15,22 @@ use crate::{
 const UNREACHABLE_RULE: Code = Code("IST0130", Level::Warning);
 const IDLE_MATCH: Code = Code("IST0131", Level::Info);
 
+/// A rule, and one of its matches.
+type Place = (usize, usize);
+
+#[derive(Default)]
+struct Prefixes<'a> {
+    places: HashMap<&'a str, Place>,
+    lengths: BTreeSet<usize>,
+}
+
+impl Prefixes<'_> {
+    fn first_wider_than<'p>(&self, prefix: &'p str) -> Option<(Place, &'p str)> {
+        let starts = self.lengths.range(..prefix.len()).filter_map(|length| prefix.get(..*length));
+        starts.filter_map(|start| Some((*self.places.get(start)?, start))).min()
+    }
+}
+
 pub(super) fn analyze(object: &Object, _: &View) -> Vec<Found> {
     let Spec::VirtualService(routes) = &object.spec else { return Vec::new() };
     routes.rules().into_iter().flat_map(|(protocol, rules)| shadowed(protocol, rules)).collect()
@@ -22,11 +38,11 @@ pub(super) fn analyze(object: &Object, _: &View) -> Vec<Found> {
 
 fn shadowed(protocol: &str, rules: &[Rule]) -> Vec<Found> {
     let rule_path = |rule: usize| format!("spec.{protocol}[{rule}]");
-    let match_path = |(rule, index): (usize, usize)| format!("spec.{protocol}[{rule}].match[{index}]");
+    let match_path = |(rule, index): Place| format!("spec.{protocol}[{rule}].match[{index}]");
     let mut found = Vec::new();
     let mut catch_all = None;
     let mut seen = HashMap::new();
-    let mut prefixes: HashMap<Match, Vec<_>> = HashMap::new();
+    let mut prefixes: HashMap<Match, Prefixes<'_>> = HashMap::new();
     for (number, rule) in rules.iter().enumerate() {
         if let Some(first) = catch_all {
             let cause = format!(
@@ -45,19 +61,18 @@ fn shadowed(protocol: &str, rules: &[Rule]) -> Vec<Found> {
                 let cause = format!("never used, since {} is the same; remove one", match_path(first));
                 found.push(IDLE_MATCH.at(match_path(place), cause));
             } else if let Some(prefix) = uri_prefix(conditions) {
-                let earlier: &mut Vec<(&str, _)> = prefixes.entry(apart_from_uri(conditions)).or_default();
-                let wider =
-                    earlier.iter().find(|(wider, _)| prefix.len() > wider.len() && prefix.starts_with(wider));
-                if let Some((wider, first)) = wider {
+                let earlier = prefixes.entry(apart_from_uri(conditions)).or_default();
+                if let Some((first, wider)) = earlier.first_wider_than(prefix) {
                     let cause = format!(
                         "the prefix {} of {} comes first and covers {}; put the longer one first",
                         quote(wider),
-                        match_path(*first),
+                        match_path(first),
                         quote(prefix),
                     );
                     found.push(IDLE_MATCH.at(match_path(place), cause));
                 }
-                earlier.push((prefix, place));
+                earlier.places.entry(prefix).or_insert(place);
+                earlier.lengths.insert(prefix.len());
             }
         }
         if rule.matches.is_empty() {

@@ -1,10 +1,14 @@
 //! Objects as `rollcall status` prints them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::{
-    cli::output::{Format, plain, say, table},
+    cli::{
+        output::{Format, plain, say, table},
+        reader::News,
+    },
     logging::describe,
+    object::Kind,
     text,
     view::View,
 };
@@ -77,7 +81,8 @@ pub(super) struct Printer {
     format: Format,
     with_namespace: bool,
     with_kind: bool,
-    printed: HashMap<String, View>,
+    /// By kind and UID, until the object is gone.
+    printed: HashMap<&'static Kind, BTreeMap<String, View>>,
     /// The widest cell so far of each column, which keeps later rows in line with the first.
     widest: Vec<String>,
     failing: bool,
@@ -95,21 +100,38 @@ impl Printer {
         }
     }
 
-    pub(super) fn print_news(&mut self, news: anyhow::Result<Vec<View>>) -> anyhow::Result<()> {
+    pub(super) fn print_news(&mut self, news: anyhow::Result<News>) -> anyhow::Result<()> {
         let was_failing = std::mem::replace(&mut self.failing, news.is_err());
         match news {
-            Ok(views) => self.print_changes(views)?,
+            Ok(news) => self.print_changes(vec![news])?,
             Err(error) if !was_failing => eprintln!("{}; trying again", describe(&error)),
             Err(_) => {}
         }
         Ok(())
     }
 
-    pub(super) fn print_changes(&mut self, views: Vec<View>) -> anyhow::Result<()> {
-        let mut rows = Vec::new();
+    /// Each view that is to be shown, with what was last shown of that object.
+    fn remember(&mut self, News { kind, views, is_whole }: News) -> Vec<(Option<View>, View)> {
+        let printed = self.printed.entry(kind).or_default();
+        let mut unlisted = if is_whole { std::mem::take(printed) } else { BTreeMap::new() };
+        let mut changes = Vec::new();
         for view in views.into_iter().map(View::current) {
+            let before = unlisted.remove(&view.uid).or_else(|| printed.remove(&view.uid));
+            // A server lists a deleted object for as long as some proxy holds it.
+            if is_whole || !view.deleted {
+                printed.insert(view.uid.clone(), view.clone());
+            }
+            changes.push((before, view));
+        }
+        let gone = unlisted.into_values().map(|last| (Some(last.clone()), View { deleted: true, ..last }));
+        gone.chain(changes).collect()
+    }
+
+    pub(super) fn print_changes(&mut self, news: Vec<News>) -> anyhow::Result<()> {
+        let changes: Vec<_> = news.into_iter().flat_map(|news| self.remember(news)).collect();
+        let mut rows = Vec::new();
+        for (before, view) in changes {
             let cells = |view: &View| row(view, self.with_namespace, self.with_kind);
-            let before = self.printed.insert(view.uid.clone(), view.clone());
             match self.format {
                 Format::Json if before.as_ref() != Some(&view) => say(serde_json::to_string(&view)?)?,
                 Format::Table if before.as_ref().map(cells) != Some(cells(&view)) => rows.push(cells(&view)),

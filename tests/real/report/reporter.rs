@@ -139,9 +139,8 @@ pub(crate) fn manifest(kind: &str, name: &str, edit: u32) -> Value {
 
 impl Cluster {
     pub(crate) fn allow_tracking(&self, plurals: &[&str]) {
-        let rights = RIGHTS.split("```yaml\n").find(|block| block.contains("kind: ClusterRole")).unwrap();
         for plural in plurals {
-            self.apply(rights.split_once("```").unwrap().0.replace("widgets", plural));
+            self.grant(&RIGHTS.replace("widgets", plural));
         }
     }
 
