@@ -203,7 +203,8 @@ impl Engine {
             if let Some(writes) = &mut self.writes {
                 writes.consider(id, claim, now);
             }
-            record.shown = record.shown.with(status::Claim { owned: true, counts: true, ..claim }, time);
+            record.shown =
+                record.shown.unpack().with(status::Claim { owned: true, counts: true, ..claim }, time).pack();
         }
     }
 
@@ -311,7 +312,7 @@ impl Engine {
             deleted: record.deleted,
             source_error: record.source_error.clone(),
             proxy,
-            ..View::new(&record.meta, &record.shown)
+            ..View::new(&record.meta, &record.shown.unpack())
         };
         if record.verdict.as_ref().is_some_and(|verdict| verdict.progress.is_some()) {
             (view.waiting_for, view.rejections) = (rollout.waiting_for, rollout.rejections);

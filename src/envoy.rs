@@ -58,7 +58,7 @@ impl Schema {
         let mut findings = reader.findings;
         let Some(message) = message else { return (Bytes::new(), findings) };
         findings.extend(enforce::check(self, &message, path));
-        (wire::encode(&message).into(), findings)
+        (wire::encode(&message).into_boxed_slice().into(), findings)
     }
 }
 

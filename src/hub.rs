@@ -15,6 +15,7 @@ use crate::{
     leadership::Leadership,
     ledger::{Notice, StreamId},
     metrics::Metrics,
+    status::Queue,
     text,
 };
 
@@ -69,8 +70,7 @@ impl Hub {
     pub fn update<T>(&self, change: impl FnOnce(&mut Engine, Instant) -> T) -> T {
         let mut guard = self.state.lock();
         let (State { engine, streams, alarm }, now) = (&mut *guard, Instant::now());
-        let next_write = |engine: &Engine| engine.writes().and_then(crate::status::Queue::deadline);
-        let write_was_due = next_write(engine);
+        let writes_were_due = engine.writes().map(Queue::fronts);
         let result = change(engine, now);
         engine.settle(now);
         for stream in engine.ads.take_ready() {
@@ -81,7 +81,7 @@ impl Hub {
         {
             self.clock.notify_one();
         }
-        if next_write(engine) != write_was_due {
+        if engine.writes().map(Queue::fronts) != writes_were_due {
             self.writes_changed.notify_one();
         }
         if engine.has_keepsakes() {

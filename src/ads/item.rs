@@ -1,4 +1,4 @@
-//! Resources as the server holds them: encoded for the wire, and grouped by generation.
+//! Resources as the server holds them, grouped by generation.
 
 use std::{
     hash::{Hash, Hasher},
@@ -9,19 +9,18 @@ use std::{
 };
 
 use ahash::HashMap;
-use bytes::Bytes;
 use kube::core::Selector;
 
 use super::{
     sharing::{Member, Print},
-    wire::{self, Protocol},
+    wire,
 };
 use crate::{
     ledger::ObjectId,
     resource::{Digest, Key, Resource},
 };
 
-/// A resource with its place in a response encoded once, for every stream.
+/// One version of a resource, for every stream.
 #[derive(Debug)]
 pub struct Item {
     pub resource: Resource,
@@ -29,7 +28,6 @@ pub struct Item {
     pub(super) owner: Option<ObjectId>,
     /// An empty resource, sent in place of one that no object has.
     pub(super) stand_in: bool,
-    entry: wire::Entry,
     pub(super) print: Print,
 }
 
@@ -46,12 +44,10 @@ impl Member<Arc<str>> for Arc<Item> {
 }
 
 impl Item {
-    fn new(mut resource: Resource, digest: Digest, owner: Option<ObjectId>, stand_in: bool) -> Self {
-        let entry = wire::Entry::new(&resource, digest);
-        resource.body = entry.body();
+    fn new(resource: Resource, digest: Digest, owner: Option<ObjectId>, stand_in: bool) -> Self {
         let Resource { key, references, addresses, body: _ } = &resource;
         let print = Print::of(&(key, references, addresses, digest, owner, stand_in));
-        Self { resource, digest, owner, stand_in, entry, print }
+        Self { resource, digest, owner, stand_in, print }
     }
 
     pub(super) fn stand_in(key: &Key, owner: Option<ObjectId>) -> Arc<Self> {
@@ -75,10 +71,6 @@ impl Item {
 
     pub(super) fn shares_address_with(&self, other: &Self) -> bool {
         self.resource.addresses.iter().any(|address| other.resource.addresses.contains(address))
-    }
-
-    pub(super) fn encoded(&self, protocol: Protocol) -> Bytes {
-        self.entry.encoded(protocol)
     }
 }
 

@@ -37,14 +37,25 @@ const OWN_NAME: u32 = 1;
 const RUN_LENGTH: u128 = 128;
 /// A delta response is seldom large but for the first, and HTTP/2 keeps a slot for each run of that for good.
 const DELTA_RUN_LENGTH: u128 = 1024;
+/// A resource of this size is not copied into a run, which each namespace would have its own of.
+const LARGE_RESOURCE: usize = 64 << 10;
 /// Copying this much costs less than a frame of its own.
 const SMALL_BODY: usize = 2048;
 const USUAL_HEAD: usize = 160;
 
-fn put(buffer: &mut Vec<u8>, field: u32, value: impl AsRef<[u8]>) {
+fn put_head(buffer: &mut Vec<u8>, field: u32, length: usize) {
     encode_key(field, WireType::LengthDelimited, buffer);
-    encode_varint(value.as_ref().len() as u64, buffer);
+    encode_varint(length as u64, buffer);
+}
+
+fn put(buffer: &mut Vec<u8>, field: u32, value: impl AsRef<[u8]>) {
+    put_head(buffer, field, value.as_ref().len());
     buffer.put_slice(value.as_ref());
+}
+
+/// Every field number here takes one byte.
+fn field_size(length: usize) -> usize {
+    1 + prost::length_delimiter_len(length) + length
 }
 
 /// An empty `ClusterLoadAssignment` or `Runtime`.
@@ -54,49 +65,46 @@ pub(super) fn nothing_but_a_name(name: &str) -> Bytes {
     body.into()
 }
 
-/// One resource as an element of `resources`. The delta form ends with the state-of-the-world
-/// form, which ends with the resource itself, so one buffer holds all three.
-#[derive(Debug)]
-pub(super) struct Entry {
-    delta: Bytes,
-    plain_len: usize,
-    body_len: usize,
+/// An element of `resources`, up to the resource's own bytes, with which it ends in both protocols.
+fn put_entry_head(buffer: &mut Vec<u8>, item: &Item, protocol: Protocol) {
+    let Resource { key, body, .. } = &item.resource;
+    if protocol == Protocol::Delta {
+        let version = item.digest.to_string();
+        let any = field_size(key.ty.url().len()) + field_size(body.len());
+        put_head(buffer, RESOURCES, field_size(version.len()) + field_size(key.name.len()) + field_size(any));
+        put(buffer, VERSION, version);
+        put(buffer, RESOURCE_NAME, &*key.name);
+    }
+    put_head(buffer, RESOURCES, field_size(key.ty.url().len()) + field_size(body.len()));
+    put(buffer, ANY_TYPE_URL, key.ty.url());
+    put_head(buffer, ANY_VALUE, body.len());
 }
 
-impl Entry {
-    pub(super) fn new(resource: &Resource, digest: Digest) -> Self {
-        let mut any = Vec::new();
-        put(&mut any, ANY_TYPE_URL, resource.key.ty.url());
-        put(&mut any, ANY_VALUE, &resource.body);
-        let mut wrapper = Vec::new();
-        put(&mut wrapper, VERSION, digest.to_string());
-        put(&mut wrapper, RESOURCE_NAME, &*resource.key.name);
-        let plain_start = wrapper.len();
-        put(&mut wrapper, RESOURCES, any);
-        let mut delta = Vec::new();
-        put(&mut delta, RESOURCES, &wrapper);
-        Self {
-            delta: delta.into_boxed_slice().into(),
-            plain_len: wrapper.len() - plain_start,
-            body_len: resource.body.len(),
-        }
-    }
+fn is_large(item: &Item) -> bool {
+    item.resource.body.len() >= LARGE_RESOURCE
+}
 
-    pub(super) fn body(&self) -> Bytes {
-        self.delta.slice(self.delta.len() - self.body_len..)
+/// Of a large resource, which can only be the last, it has just the head.
+fn encode_run(items: &[Arc<Item>], protocol: Protocol) -> Arc<Run> {
+    let copied = |item: &Item| if is_large(item) { 0 } else { item.resource.body.len() };
+    let size = items.iter().map(|item| USUAL_HEAD + item.key().name.len() + copied(item)).sum();
+    let mut run = Vec::with_capacity(size);
+    for item in items {
+        put_entry_head(&mut run, item, protocol);
+        run.put_slice(&item.resource.body[..copied(item)]);
     }
-
-    pub(super) fn encoded(&self, protocol: Protocol) -> Bytes {
-        match protocol {
-            Protocol::Delta => self.delta.clone(),
-            Protocol::StateOfTheWorld => self.delta.slice(self.delta.len() - self.plain_len..),
-        }
-    }
+    Arc::new(Run::new(run.into_boxed_slice().into()))
 }
 
 /// The `resources` of a response, as runs of consecutive resources.
 #[derive(Debug, Hash)]
 pub(super) struct Body(Vec<Arc<Run>>);
+
+impl Body {
+    pub(super) fn size(&self) -> usize {
+        self.0.iter().map(|run| run.len()).sum()
+    }
+}
 
 /// One response on one stream.
 #[derive(Debug)]
@@ -113,7 +121,7 @@ pub struct Response {
 impl Response {
     /// The bytes of its resources.
     pub(super) fn size(&self) -> usize {
-        self.body.0.iter().map(|run| run.len()).sum()
+        self.body.size()
     }
 
     /// The gRPC message, with its length prefix, in pieces.
@@ -161,17 +169,14 @@ impl Bodies {
             let mut items = items();
             items.sort_unstable_by(|a, b| a.key().cmp(b.key()));
             let length = if protocol == Protocol::Delta { DELTA_RUN_LENGTH } else { RUN_LENGTH };
-            let runs = items.split_inclusive(|item| item.digest.0 % length == 0).map(|run| {
-                self.runs.get_or_insert((namespace.clone(), protocol, ty, sum(run)), || {
-                    Arc::new(Run::new(match run {
-                        [item] => item.encoded(protocol),
-                        _ => {
-                            run.iter().map(|item| item.encoded(protocol)).collect::<Vec<_>>().concat().into()
-                        }
-                    }))
-                })
-            });
-            Arc::new(Body(runs.collect()))
+            let mut runs = Vec::new();
+            for run in items.split_inclusive(|item| item.digest.0 % length == 0 || is_large(item)) {
+                let contents = (namespace.clone(), protocol, ty, sum(run));
+                runs.push(self.runs.get_or_insert(contents, || encode_run(run, protocol)));
+                let large = run.last().filter(|item| is_large(item));
+                runs.extend(large.map(|item| Arc::new(Run::new(item.resource.body.clone()))));
+            }
+            Arc::new(Body(runs))
         })
     }
 }

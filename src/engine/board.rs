@@ -10,7 +10,7 @@ use crate::{
     object::{Kind, Meta, Name},
     verdict::{
         Reason, Validation, Verdict,
-        conditions::{Claim, Status},
+        conditions::{Claim, Packed},
     },
 };
 
@@ -22,7 +22,7 @@ pub struct Record {
     pub(super) validation: Option<Validation>,
     pub(super) verdict: Option<Verdict>,
     /// The status as the API gives it, whether or not it is written anywhere.
-    pub(super) shown: Status,
+    pub(super) shown: Packed,
     pub(super) history: History,
     pub(super) rejected_generation: Option<i64>,
     /// The warnings about references need working out again.
@@ -67,7 +67,7 @@ pub(super) struct Board {
 
 impl Board {
     pub(super) fn observe(&mut self, id: ObjectId, mut meta: Meta, show_stored: bool) {
-        let shown = std::mem::take(&mut meta.status);
+        let shown = std::mem::take(&mut meta.status).pack();
         self.stale.insert(id);
         if let Some(record) = self.records.get_mut(&id) {
             record.validation.take_if(|_| record.meta.generation != meta.generation);
@@ -96,7 +96,7 @@ impl Board {
 
     pub(super) fn mark_deleted(&mut self, id: ObjectId) {
         if let Some(record) = self.records.get_mut(&id) {
-            (record.deleted, record.source_error, record.shown) = (true, None, Status::default());
+            (record.deleted, record.source_error, record.shown) = (true, None, Packed::default());
         }
     }
 

@@ -107,7 +107,7 @@ impl Record {
         View {
             deleted: self.deleted,
             source_error: self.source_error.clone(),
-            ..View::new(&self.meta, &self.shown)
+            ..View::new(&self.meta, &self.shown.unpack())
         }
     }
 }

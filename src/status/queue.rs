@@ -255,9 +255,14 @@ impl Queue {
         self.lanes.iter().map(BTreeSet::len).sum()
     }
 
+    /// When each lane's next write falls due. Recounts can be long overdue, so `deadline` does not show every change.
+    pub fn fronts(&self) -> [Option<Instant>; 3] {
+        self.lanes.each_ref().map(|lane| lane.first().map(|(due, _)| *due))
+    }
+
     /// When the next write falls due.
     pub fn deadline(&self) -> Option<Instant> {
-        let first = self.lanes.iter().filter_map(|lane| lane.first()).map(|(due, _)| *due).min()?;
+        let first = self.fronts().into_iter().flatten().min()?;
         Some(self.paused_until.map_or(first, |until| until.max(first)))
     }
 

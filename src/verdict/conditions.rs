@@ -17,11 +17,18 @@ pub struct Status(Map<String, Value>);
 
 /// A status as JSON text, which takes an eighth of the memory.
 #[derive(Default)]
-pub struct Packed(Box<[u8]>);
+pub struct Packed {
+    json: Box<[u8]>,
+    reconciled: Option<(i64, Reason)>,
+}
 
 impl Packed {
     pub fn unpack(&self) -> Status {
-        Status(serde_json::from_slice(&self.0).unwrap_or_default())
+        Status(serde_json::from_slice(&self.json).unwrap_or_default())
+    }
+
+    pub fn reason_at(&self, generation: i64) -> Option<Reason> {
+        self.reconciled.and_then(|(about, reason)| (about == generation).then_some(reason))
     }
 }
 
@@ -58,7 +65,9 @@ impl From<Value> for Status {
 
 impl Status {
     pub fn pack(&self) -> Packed {
-        Packed(serde_json::to_vec(&self.0).expect("its keys are strings").as_slice().into())
+        let json = serde_json::to_vec(&self.0).expect("its keys are strings").as_slice().into();
+        let generation = find(self.conditions(), RECONCILED).and_then(observed_generation);
+        Packed { json, reconciled: generation.and_then(|at| Some((at, self.reason_at(at)?))) }
     }
 
     pub fn field(&self, name: &str) -> &Value {

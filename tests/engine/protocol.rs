@@ -310,3 +310,15 @@ fn a_cluster_that_was_never_acked_is_removed_however_late_the_next_stream_asks_f
     world.expect("x", "2 UpToDate: 1/1");
     assert!(world.peers[envoy].proxy.all_running().all(|(key, _)| &*key.name != "c"));
 }
+
+#[test]
+fn large_resources_arrive_whole_wherever_they_come_in_a_response() {
+    let large = |name| with(cluster(name, 1), "alt_stat_name", name.repeat(70_000));
+    let clusters = [large("a"), cluster("b", 1), large("c"), large("d"), cluster("e", 1)];
+    for protocol in BOTH {
+        let mut world = World::new();
+        world.put("x", &clusters);
+        let envoy = world.join("a", protocol);
+        assert!(clusters.iter().all(|cluster| world.runs(envoy, cluster)));
+    }
+}

@@ -111,12 +111,12 @@ impl Cluster {
             ]);
         let cluster = Self { apiserver: Process::spawn(&mut command), command, _etcd: etcd, directory };
         cluster.await_ready();
-        cluster.grant(RIGHTS);
+        cluster.apply_roles(RIGHTS);
         cluster
     }
 
     /// Applies the roles that a page of the docs shows.
-    pub(crate) fn grant(&self, page: &str) {
+    pub(crate) fn apply_roles(&self, page: &str) {
         let mut blocks = page.split("```yaml\n").skip(1).map(|block| block.split_once("```").unwrap().0);
         self.apply(blocks.find(|block| block.contains("rbac.authorization.k8s.io")).unwrap());
     }

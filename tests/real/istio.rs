@@ -115,7 +115,7 @@ impl Kube {
             Err(_) => cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": KINDS.iter().map(crd).collect::<Value>()})),
         }
         cluster.kubectl("create namespace istio-system");
-        cluster.grant(RIGHTS);
+        cluster.apply_roles(RIGHTS);
         let runtime = Runtime::new().unwrap();
         let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
         let kube = Self { client: runtime.block_on(access.client()).unwrap(), runtime, cluster };

@@ -15,7 +15,7 @@ const RIGHTS: &str = include_str!("../../docs/security.md");
 impl Cluster {
     /// Gives the server what docs/security.md says that its guards need.
     pub(crate) fn allow_reviews(&self) {
-        self.grant(RIGHTS);
+        self.apply_roles(RIGHTS);
         self.await_right("create tokenreviews", "rollcall-system:rollcall");
     }
 

@@ -7,6 +7,7 @@
 
 use std::{
     any::Any,
+    collections::hash_map::Entry,
     hash::Hash,
     mem,
     sync::Arc,
@@ -22,7 +23,7 @@ use crate::{
         channel::{OpenNames, Traffic},
         item::{Item, Revision},
         sharing::{Bases, Copies, Print},
-        wire::Bodies,
+        wire::{Bodies, Body},
     },
     ledger::ObjectId,
     resource::ResourceType,
@@ -30,13 +31,22 @@ use crate::{
 
 /// A step over fewer resources than this is done sooner than it is looked up.
 const LARGE: usize = 64;
-/// Outcomes are dropped after this long, or once they are about this many resources in all.
+/// Outcomes are dropped once they have not been taken for this long, or are about this many resources in all.
 const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1_000_000;
 /// A session without its collections takes as much memory as this many resources in them.
 const BARE_SESSION: usize = 100;
 
-type Outcome = (Session, Box<dyn Any + Send>);
+/// How many bytes of responses are kept beyond their flights, likewise. A fleet that connects over some time would
+/// otherwise have them built again and again.
+const MAX_KEPT_BYTES: usize = 64 << 20;
+
+struct Outcome {
+    after: Session,
+    result: Box<dyn Any + Send>,
+    size: usize,
+    is_wanted: bool,
+}
 
 #[derive(Default)]
 pub(in crate::ads) struct Commons {
@@ -47,6 +57,9 @@ pub(in crate::ads) struct Commons {
     open: Copies<OpenNames>,
     outcomes: HashMap<Print, Outcome>,
     size: usize,
+    /// By address, each with whether it is still wanted.
+    kept: HashMap<usize, (Arc<Body>, bool)>,
+    kept_bytes: usize,
     pub(in crate::ads) expires: Option<Instant>,
     /// For tests: steps of any size are shared, and each outcome that is taken is checked.
     pub(in crate::ads) is_audited: bool,
@@ -57,14 +70,27 @@ pub(in crate::ads) struct Commons {
 impl Commons {
     pub(in crate::ads) fn tick(&mut self, now: Instant) {
         if self.expires.take_if(|at| *at <= now).is_some() {
-            self.forget_outcomes();
-        } else if !self.outcomes.is_empty() {
+            self.outcomes.retain(|_, outcome| mem::take(&mut outcome.is_wanted));
+            self.outcomes.shrink_to_fit();
+            self.size = self.outcomes.values().map(|outcome| outcome.size).sum();
+            self.kept.retain(|_, (_, is_wanted)| mem::take(is_wanted));
+            self.kept_bytes = self.kept.values().map(|(body, _)| body.size()).sum();
+        }
+        if !(self.outcomes.is_empty() && self.kept.is_empty()) {
             self.expires.get_or_insert(now + LIFETIME);
         }
     }
 
-    fn forget_outcomes(&mut self) {
-        (self.outcomes, self.size) = Default::default();
+    /// For a stream's first response of a type, which the next stream to connect will want too.
+    pub(super) fn keep(&mut self, body: &Arc<Body>) {
+        match self.kept.entry(Arc::as_ptr(body).addr()) {
+            Entry::Occupied(mut kept) => kept.get_mut().1 = true,
+            Entry::Vacant(place) if body.size() > 0 && self.kept_bytes + body.size() <= MAX_KEPT_BYTES => {
+                self.kept_bytes += body.size();
+                place.insert((body.clone(), true));
+            }
+            Entry::Vacant(_) => {}
+        }
     }
 }
 
@@ -112,12 +138,13 @@ impl Session {
         let (mut own, moments) = (Own::default(), self.moments);
         self.swap_own(&mut own);
         let key = Print::of(&(&*self, catalog.version_for(&self.node.namespace), inputs));
-        let result = if let Some((after, result)) = commons.outcomes.get(&key) {
+        let result = if let Some(Outcome { after, result, is_wanted, .. }) = commons.outcomes.get_mut(&key) {
+            *is_wanted = true;
             let result: &T = result.downcast_ref().expect("the key names the step");
             if commons.is_audited {
                 let own_result = step(self);
                 assert!(
-                    Print::of(&(&*self, own_result)) == Print::of(&(after, result)),
+                    Print::of(&(&*self, own_result)) == Print::of(&(&*after, result)),
                     "a shared step differs"
                 );
             }
@@ -128,10 +155,13 @@ impl Session {
             let result = step(self);
             self.share_collections(commons);
             if commons.size >= MAX_SIZE {
-                commons.forget_outcomes();
+                (commons.outcomes, commons.size) = Default::default();
             }
-            commons.size += size + BARE_SESSION;
-            commons.outcomes.insert(key, (self.clone(), Box::new(result.clone())));
+            let (after, size) = (self.clone(), size + BARE_SESSION);
+            commons.size += size;
+            commons
+                .outcomes
+                .insert(key, Outcome { after, result: Box::new(result.clone()), size, is_wanted: false });
             result
         };
         self.swap_own(&mut own);

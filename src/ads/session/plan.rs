@@ -188,6 +188,9 @@ impl Session {
             let unchanged = unchanged.filter(|item| !plan.changes.contains_key(&item.key().name));
             unchanged.chain(plan.changes.values().flatten()).cloned().collect()
         });
+        if channel.acked_version.is_none() {
+            commons.keep(&body);
+        }
         let removed =
             plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
         let removed = removed.map(|(name, _)| name.clone()).collect();

@@ -54,7 +54,7 @@ async fn relay(listener: TcpListener, to: String, line: watch::Sender<bool>) {
 impl Set {
     /// They are named `r0`, `r1` and so on, and `r0` leads.
     pub(crate) fn start(cluster: &Cluster, count: usize, flags: &str) -> Self {
-        cluster.grant(RIGHTS);
+        cluster.apply_roles(RIGHTS);
         let mut set = Self { replicas: Vec::new(), runtime: Runtime::new().unwrap() };
         for _ in 0..count {
             set.add(cluster, flags);

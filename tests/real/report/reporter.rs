@@ -140,7 +140,7 @@ pub(crate) fn manifest(kind: &str, name: &str, edit: u32) -> Value {
 impl Cluster {
     pub(crate) fn allow_tracking(&self, plurals: &[&str]) {
         for plural in plurals {
-            self.grant(&RIGHTS.replace("widgets", plural));
+            self.apply_roles(&RIGHTS.replace("widgets", plural));
         }
     }
 
