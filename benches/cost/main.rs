@@ -77,16 +77,19 @@ fn beside_the_peer(report: &mut Report, protocol: Protocol, [ours, snapshot, lin
     }
 }
 
-fn tenfold(report: &mut Report, world: World, standard: &Figures) {
-    for (what, world) in [
+/// Each is set against a standard run that follows it at once.
+fn tenfold(report: &mut Report, world: World) {
+    for (what, larger) in [
         ("proxies", World { proxies: 10 * world.proxies, ..world }),
         ("objects", World { objects: 10 * world.objects, ..world }),
     ] {
-        let figures = Run::start(Contender::Rollcall, &Api::populated(world), world).measure();
-        report.list("rollcall", world, &figures);
+        let apis = [larger, world].map(|world| (Api::populated(world), world));
+        let [figures, standard] =
+            apis.map(|(api, world)| Run::start(Contender::Rollcall, &api, world).measure());
+        report.list("rollcall", larger, &figures);
         for (figure, unit, of) in &COMPARED[..2] {
             let figure = format!("10 × the {what}: {figure}, {}", name(world.protocol));
-            report.compare(&figure, unit, of(&figures), ("at 1 ×", of(standard)), Goal::AtMost(12.0));
+            report.compare(&figure, unit, of(&figures), ("at 1 ×", of(&standard)), Goal::AtMost(12.0));
         }
     }
 }
@@ -146,7 +149,7 @@ fn main() {
                 compared.push((protocol, all));
             }
             if wants("tenfold") {
-                tenfold(&mut report, world, &figures[0]);
+                tenfold(&mut report, world);
             }
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Context as _, anyhow, bail, ensure};
 use axum::body::Body;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header::AUTHORIZATION};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -129,10 +129,13 @@ impl Remote {
         let base = &self.base;
         let exchange = async {
             let (head, body) = self.get(format!("{base}/api/v1{path}").parse()?).await?.into_parts();
-            anyhow::Ok((
-                head.status,
-                Limited::new(body, MAX_REPLY).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes(),
-            ))
+            match Limited::new(body, MAX_REPLY).collect().await {
+                Ok(body) => Ok((head.status, body.to_bytes())),
+                Err(error) if error.is::<LengthLimitError>() => {
+                    anyhow::bail!("its reply is larger than {} MiB", MAX_REPLY >> 20)
+                }
+                Err(error) => Err(anyhow::Error::from_boxed(error)),
+            }
         };
         let reply =
             tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.context("no answer in time").flatten();

@@ -4,7 +4,8 @@ use std::{
     convert::Infallible,
     fs,
     io::{Read, Write},
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
+    thread,
 };
 
 use bytes::Bytes;
@@ -233,4 +234,39 @@ fn files_past_their_limits_are_refused() {
         "",
     )
     .fails(1, "4 MiB");
+}
+
+#[test]
+fn a_stream_that_says_nothing_and_a_connection_that_answers_no_ping_are_ended() {
+    let served = Served::start(&[], "");
+    let (xds, grpc) = (connect(served.server.xds), connect(served.server.grpc));
+    let silent = [call(&xds, DELTA, Vec::new()), call(&grpc, REPORT, Vec::new())];
+    let mut deaf = TcpStream::connect(("127.0.0.1", served.server.xds)).unwrap();
+    deaf.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
+    deaf.set_read_timeout(Some(PATIENCE)).unwrap();
+    deaf.read_to_end(&mut Vec::new()).expect("it is closed long before it would be for being idle");
+    for (stream, cause) in silent.into_iter().zip(["no request came", "no hello came"]) {
+        assert_ends(stream, Code::DeadlineExceeded, cause);
+    }
+}
+
+#[test]
+fn flags_past_their_limits_are_refused() {
+    let kinds: Vec<_> = (0..65).map(|index| format!("--track k{index}.example.com")).collect();
+    run(&mut capped_rollcall(&format!("serve {}", kinds.join(" "))), "").fails(1, "at most 64 kinds");
+    run(&mut capped_rollcall("serve --dir examples --patience 2y"), "").fails(2, "at most a year");
+}
+
+#[test]
+fn a_command_gives_up_on_a_reply_that_never_ends() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut command = capped_rollcall(&format!("proxies --server {}", server.local_addr().unwrap()));
+    let answer = thread::spawn(move || {
+        let (mut client, _) = server.accept().unwrap();
+        assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        (0..600).any(|_| client.write_all(&vec![b' '; MIB]).is_err())
+    });
+    run(&mut command, "").fails(1, "256 MiB");
+    assert!(answer.join().unwrap());
 }
