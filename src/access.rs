@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
+pub(crate) use self::idle::Call;
 pub use self::{
     connection::{Connection, Peer},
     denial::Denial,

@@ -15,6 +15,7 @@ use crate::{
     leadership::Leadership,
     ledger::{Notice, StreamId},
     metrics::Metrics,
+    signal::Signal,
     status::Queue,
     text,
 };
@@ -30,7 +31,7 @@ const METRICS_UPKEEP: Duration = Duration::from_secs(1);
 struct State {
     engine: Engine,
     /// What each stream's task waits on.
-    streams: HashMap<StreamId, Arc<Notify>>,
+    streams: HashMap<StreamId, Arc<Signal>>,
     /// When the clock task will next wake by itself.
     alarm: Option<Instant>,
 }
@@ -74,7 +75,7 @@ impl Hub {
         let result = change(engine, now);
         engine.settle(now);
         for stream in engine.ads.take_ready() {
-            streams.get(&stream).inspect(|wake| wake.notify_one());
+            streams.get(&stream).inspect(|wake| wake.raise());
         }
         if engine.needs_publishing()
             || engine.deadline().is_some_and(|due| alarm.is_none_or(|alarm| due < alarm))
@@ -122,11 +123,11 @@ impl Hub {
     }
 
     /// The signal that the stream may have something to send.
-    pub fn register(&self, stream: StreamId) -> Arc<Notify> {
+    pub(crate) fn register(&self, stream: StreamId) -> Arc<Signal> {
         self.state.lock().streams.entry(stream).or_default().clone()
     }
 
-    pub fn unregister(&self, stream: StreamId) {
+    pub(crate) fn unregister(&self, stream: StreamId) {
         self.state.lock().streams.remove(&stream);
     }
 

@@ -56,6 +56,7 @@ pub mod replica;
 pub mod report;
 #[doc(hidden)]
 pub mod resource;
+mod signal;
 #[doc(hidden)]
 pub mod sim;
 #[doc(hidden)]

@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{Unfit, idle::Activity};
+use crate::signal::Signal;
 
 /// It is among the extensions of each request.
 #[derive(Clone, Debug)]
@@ -45,6 +46,7 @@ impl<T: AsyncRead + AsyncWrite + Send + 'static> Io for T {}
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
     pub(super) peer: Peer,
+    switch: Option<Arc<Signal>>,
     /// Ends with the client's certificate. To end only the streams would not do: a proxy would open
     /// its next one on the same connection, and never show its new certificate.
     expiry: Option<Pin<Box<Sleep>>>,
@@ -52,11 +54,20 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(io: impl Io, peer: Peer, life: Option<Duration>) -> Self {
-        Self { io: Box::pin(io), peer, expiry: life.map(|life| Box::pin(tokio::time::sleep(life))) }
+        Self {
+            io: Box::pin(io),
+            peer,
+            switch: None,
+            expiry: life.map(|life| Box::pin(tokio::time::sleep(life))),
+        }
+    }
+
+    pub(super) fn watch_for_idleness(&mut self, activity: Arc<Activity>) {
+        (self.switch, self.peer.activity) = (Some(activity.switch.clone()), Some(activity));
     }
 
     fn check_activity(&self, cx: &Context<'_>) -> io::Result<()> {
-        if self.peer.activity.as_ref().is_some_and(|activity| activity.must_close(cx)) {
+        if self.switch.as_ref().is_some_and(|switch| switch.poll(cx).is_ready()) {
             return Err(io::Error::other("the connection has been idle for too long"));
         }
         Ok(())

@@ -5,20 +5,19 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
-    task::Context,
     time::Duration,
 };
 
 use axum::{Router, body::Body, extract::Request, middleware::Next, response::Response};
-use futures::task::AtomicWaker;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 use tonic::Status;
 
 use super::Peer;
+use crate::signal::Signal;
 
 /// Longer than the 90 s after which HTTP clients drop an idle connection by themselves.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
@@ -34,23 +33,17 @@ const RATIONED: [&str; 4] = [
     "/envoy.service.status.",
 ];
 
-#[derive(Debug, Default)]
-struct Switch {
-    is_off: AtomicBool,
-    waker: AtomicWaker,
-}
-
 /// One port's idle connections, the longest idle first.
 #[derive(Debug, Default)]
 pub(super) struct Idlers {
-    waiting: Mutex<BTreeMap<(Instant, u64), Arc<Switch>>>,
+    waiting: Mutex<BTreeMap<(Instant, u64), Arc<Signal>>>,
     arrivals: AtomicU64,
 }
 
 impl Idlers {
     pub(super) fn admit(self: &Arc<Self>) -> Arc<Activity> {
         let (number, now) = (self.arrivals.fetch_add(1, Ordering::Relaxed), Instant::now());
-        let switch = Arc::<Switch>::default();
+        let switch = Arc::<Signal>::default();
         self.waiting.lock().insert((now, number), switch.clone());
         Arc::new(Activity { idlers: self.clone(), number, switch, calls: Mutex::new((0, now)) })
     }
@@ -64,9 +57,7 @@ impl Idlers {
             let Some(oldest) = waiting.first_entry().filter(|oldest| oldest.key().0 + allowed <= now) else {
                 return !is_full;
             };
-            let switch = oldest.remove();
-            switch.is_off.store(true, Ordering::Release);
-            switch.waker.wake();
+            oldest.remove().raise();
         }
     }
 }
@@ -76,16 +67,10 @@ impl Idlers {
 pub(super) struct Activity {
     idlers: Arc<Idlers>,
     number: u64,
-    switch: Arc<Switch>,
+    /// Raised when the connection is to be closed.
+    pub(super) switch: Arc<Signal>,
     /// How many are under way, and when there last came to be none.
     calls: Mutex<(usize, Instant)>,
-}
-
-impl Activity {
-    pub(super) fn must_close(&self, cx: &Context<'_>) -> bool {
-        self.switch.waker.register(cx.waker());
-        self.switch.is_off.load(Ordering::Acquire)
-    }
 }
 
 impl Drop for Activity {
@@ -94,9 +79,14 @@ impl Drop for Activity {
     }
 }
 
-pub(super) struct Call(Arc<Activity>);
+/// While it lasts, its connection is not idle.
+pub(crate) struct Call(Arc<Activity>);
 
 impl Call {
+    pub(crate) fn of(request: &http::Extensions) -> Option<Self> {
+        Peer::of(request)?.activity.clone().map(Self::start)
+    }
+
     pub(super) fn start(activity: Arc<Activity>) -> Self {
         let mut calls = activity.calls.lock();
         calls.0 += 1;
@@ -118,7 +108,7 @@ impl Drop for Call {
     }
 }
 
-/// The outermost layer of every port. Without it, each connection would count as idle.
+/// The outermost layer of every router. Without it, each connection would count as idle.
 pub fn count_calls(router: Router) -> Router {
     let rations = Arc::new(RATIONED.map(|path| (path, Arc::new(Semaphore::new(MAX_CALLS)))));
     router.layer(axum::middleware::from_fn(move |request: Request, next: Next| {
@@ -129,7 +119,7 @@ pub fn count_calls(router: Router) -> Router {
                 let why = format!("this port is at its limit of {MAX_CALLS} such calls at once");
                 return Status::resource_exhausted(why).into_http();
             };
-            let call = Peer::of(request.extensions()).and_then(|peer| peer.activity.clone()).map(Call::start);
+            let call = Call::of(request.extensions());
             let response: Response = next.run(request).await;
             // The call lasts as long as its response's body, which owns this closure.
             response.map(|body| {

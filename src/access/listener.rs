@@ -83,7 +83,7 @@ impl Listener {
             if !self.idlers.make_room(self.max_idle) {
                 tokio::time::sleep(LOOK_WHEN_FULL).await;
             } else if let Ok(mut connection) = tokio::time::timeout(LOOK_EVERY, self.arrival()).await {
-                connection.peer.activity = Some(self.idlers.admit());
+                connection.watch_for_idleness(self.idlers.admit());
                 return connection;
             }
         }

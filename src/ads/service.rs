@@ -1,15 +1,10 @@
-//! ADS on gRPC. It is a plain tower service because a generated one copies each response into a
-//! buffer that the stream then keeps.
+//! ADS on gRPC. A generated service would copy each response into a buffer that the stream then keeps, and
+//! a router would put every frame through six more boxes.
 
 mod allowance;
 mod conversation;
 
-use std::{
-    convert::Infallible,
-    future::{Ready, ready},
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -19,7 +14,7 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use prost_reflect::MessageDescriptor;
 use tokio::sync::Semaphore;
-use tonic::{Code, Status, body::Body, server::NamedService};
+use tonic::{Code, Status, body::Body};
 
 use self::conversation::{Conversation, Said};
 use super::{
@@ -27,7 +22,13 @@ use super::{
     request::{MAX_ENTRIES, MAX_MESSAGE, Refusal},
     shedding::Shedding,
 };
-use crate::{access::Peer, envoy::Schema, hub::Hub, intake::Intake, logging::COMPLAINTS};
+use crate::{
+    access::{Call, Peer},
+    envoy::Schema,
+    hub::Hub,
+    intake::Intake,
+    logging::COMPLAINTS,
+};
 
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
@@ -47,37 +48,6 @@ pub struct Ads {
     intake: Intake,
     /// Of state-of-the-world, and of delta.
     request_types: Arc<[MessageDescriptor; 2]>,
-}
-
-impl NamedService for Ads {
-    const NAME: &'static str = "envoy.service.discovery.v3.AggregatedDiscoveryService";
-}
-
-impl tower::Service<http::Request<Body>> for Ads {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Ready<Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let certified = match Peer::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
-            Ok(namespace) => namespace,
-            Err(unfit) => return ready(Ok(self.refuse("", Refusal::from(unfit)).into_http())),
-        };
-        ready(Ok(match head.uri.path().rsplit('/').next() {
-            Some("StreamAggregatedResources") => {
-                self.accept::<DiscoveryRequest>(body, Protocol::StateOfTheWorld, certified)
-            }
-            Some("DeltaAggregatedResources") => {
-                self.accept::<DeltaDiscoveryRequest>(body, Protocol::Delta, certified)
-            }
-            _ => Status::unimplemented("no such method").into_http(),
-        }))
-    }
 }
 
 impl From<Refusal> for Status {
@@ -107,12 +77,29 @@ impl Ads {
         }
     }
 
-    fn accept<R: Said>(
-        &self,
-        body: Body,
-        protocol: Protocol,
-        certified: Option<Arc<str>>,
-    ) -> http::Response<Body> {
+    /// The protocol of a request to this path, if it is for ADS.
+    pub fn protocol_at(path: &str) -> Option<Protocol> {
+        match path.strip_prefix("/envoy.service.discovery.v3.AggregatedDiscoveryService/")? {
+            "StreamAggregatedResources" => Some(Protocol::StateOfTheWorld),
+            "DeltaAggregatedResources" => Some(Protocol::Delta),
+            _ => None,
+        }
+    }
+
+    pub fn answer(&self, request: http::Request<Body>, protocol: Protocol) -> http::Response<Body> {
+        match protocol {
+            Protocol::StateOfTheWorld => self.accept::<DiscoveryRequest>(request, protocol),
+            Protocol::Delta => self.accept::<DeltaDiscoveryRequest>(request, protocol),
+        }
+    }
+
+    fn accept<R: Said>(&self, request: http::Request<Body>, protocol: Protocol) -> http::Response<Body> {
+        let (head, body) = request.into_parts();
+        let certified = match Peer::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
+            Ok(namespace) => namespace,
+            Err(unfit) => return self.refuse("", Refusal::from(unfit)).into_http(),
+        };
+        let call = Call::of(&head.extensions);
         let ty = self.request_types[usize::from(protocol == Protocol::Delta)].clone();
         let requests = self.intake.messages(body, ty);
         // Boxed, so that what only the opening needs is freed after it.
@@ -123,7 +110,9 @@ impl Ads {
                 Ok::<_, Status>(Some((stream::iter(frames).map(Ok), conversation)))
             })
         });
-        let frames = responses.try_flatten_stream().try_flatten().map(|data: Result<_, Status>| {
+        let frames = responses.try_flatten_stream().try_flatten().map(move |data: Result<_, Status>| {
+            // The call lasts as long as this closure.
+            _ = &call;
             Ok::<_, Status>(data.map_or_else(|end| Frame::trailers(trailers(&end)), Frame::data))
         });
         let mut response = http::Response::new(Body::new(StreamBody::new(frames)));

@@ -1,13 +1,15 @@
 //! The server's ports, and what each of them serves.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{convert::Infallible, future::ready, net::SocketAddr, time::Duration};
 
 use anyhow::Context as _;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
+use http::{Request, Response};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
-use tonic::{service::Routes, transport::Server};
+use tonic::{body::Body, service::Routes, transport::Server};
 use tonic_health::ServingStatus;
+use tower::{Service, ServiceExt, service_fn};
 
 use super::App;
 use crate::{
@@ -100,26 +102,37 @@ impl App {
             services = forwarder.grpc(services.add_service(link), router.clone(), &doors.grpc);
             router = forwarder.api(router);
         }
-        self.tasks.spawn(serve_grpc(Server::builder(), ports.grpc, doors.grpc.admit(services), stop));
+        self.tasks.spawn(serve_grpc(
+            Server::builder(),
+            ports.grpc,
+            counted(doors.grpc.admit(services)),
+            stop,
+        ));
         self.serve_http(ports.http, doors.guard_api(router));
     }
 
     async fn serve_xds(&mut self, listener: Listener, schema: &Schema) {
         let hub = self.hub.clone();
-        let ads = Routes::new(Ads::new(hub.clone(), self.shedding.clone(), schema));
-        let routes = self.add_health(ads, &[WHOLE_SERVER], async move { hub.may_serve().await }).await;
+        let ads = Ads::new(hub.clone(), self.shedding.clone(), schema);
+        let health = counted(
+            self.add_health(Routes::default(), &[WHOLE_SERVER], async move { hub.may_serve().await }).await,
+        );
+        let routes = service_fn(move |request: Request<Body>| match Ads::protocol_at(request.uri().path()) {
+            Some(protocol) => ready(Ok(ads.answer(request, protocol))).left_future(),
+            None => health.clone().oneshot(request).right_future(),
+        });
         let server = Server::builder().initial_stream_window_size(REQUEST_WINDOW);
         let server = self.shedding.max_age.into_iter().fold(server, Server::max_connection_age);
         self.tasks
             .spawn_on(serve_grpc(server, listener, routes, self.leave.clone()), &self.xds_workers.handle);
     }
 
-    /// The services are healthy from `ready` until the server leaves.
+    /// The services are healthy from the end of `loading` until the server leaves.
     async fn add_health(
         &mut self,
         routes: Routes,
         names: &'static [&'static str],
-        ready: impl Future<Output = ()> + Send + 'static,
+        loading: impl Future<Output = ()> + Send + 'static,
     ) -> Routes {
         let ((health, service), leave) = (tonic_health::server::health_reporter(), self.leave.clone());
         let set = async move |status| {
@@ -129,7 +142,7 @@ impl App {
         };
         set(ServingStatus::NotServing).await;
         self.spawn_until_stop(async move {
-            ready.await;
+            loading.await;
             set(ServingStatus::Serving).await;
             leave.cancelled().await;
             set(ServingStatus::NotServing).await;
@@ -148,12 +161,25 @@ impl App {
     }
 }
 
-async fn serve_grpc(server: Server, listener: Listener, routes: Routes, end: CancellationToken) {
+fn counted(routes: Routes) -> Routes {
+    access::count_calls(routes.into_axum_router()).into()
+}
+
+async fn serve_grpc<S>(server: Server, listener: Listener, routes: S, end: CancellationToken)
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+{
     let server = server
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .add_routes(access::count_calls(routes.into_axum_router()).into())
-        .serve_with_incoming_shutdown(listener.incoming().map_ok(Batching::new), end.cancelled_owned());
+        .serve_with_incoming_shutdown(
+            routes,
+            listener.incoming().map_ok(Batching::new),
+            end.cancelled_owned(),
+        );
     _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
 }

@@ -5,13 +5,13 @@
 
 use std::{
     collections::HashSet,
+    future::poll_fn,
     marker::PhantomData,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio::sync::Notify;
 use tonic::{Status, body::Body};
 
 use super::{Ads, allowance::Allowance};
@@ -23,6 +23,7 @@ use crate::{
     hub,
     intake::{self, Messages, PREFIX},
     ledger::StreamId,
+    signal::Signal,
     text,
 };
 
@@ -42,7 +43,7 @@ pub(super) struct Conversation<R> {
     said: PhantomData<fn() -> R>,
     id: StreamId,
     proxy: Arc<str>,
-    wake: Arc<Notify>,
+    wake: Arc<Signal>,
     may_have_more: bool,
     allowance: Allowance,
     unknown_types: HashSet<String>,
@@ -101,6 +102,7 @@ impl<R: Said> Conversation<R> {
 
     pub(super) async fn next_response(&mut self) -> Result<Response, Status> {
         loop {
+            self.may_have_more |= self.wake.lower();
             if self.may_have_more
                 && let Some(response) = self.poll()
             {
@@ -119,13 +121,9 @@ impl<R: Said> Conversation<R> {
                 biased;
                 why = &mut self.shed => return Err(why),
                 request = request => request?,
-                () = self.wake.notified() => {
-                    self.may_have_more = true;
-                    continue;
-                }
+                () = poll_fn(|cx| self.wake.poll(cx)) => continue,
             };
             self.take(message, bytes)?;
-            self.may_have_more |= self.wake.notified().now_or_never().is_some();
         }
     }
 
