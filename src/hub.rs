@@ -20,8 +20,10 @@ use crate::{
     text,
 };
 
-/// Mere progress is turned into verdicts at most this often. The end of a rollout does not wait for it.
-const PUBLISH_GAP: Duration = Duration::from_millis(25);
+/// Mere progress is next turned into verdicts after this many times as long as that last took, within these bounds.
+/// Naming who is behind costs more the larger the fleet. The end of a rollout does not wait.
+const PROGRESS_GAP: u32 = 200;
+const PROGRESS_GAP_BOUNDS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(200));
 /// After publishing for some time, the clock task rests this many times as long, whatever the news.
 const REST: u32 = 4;
 /// A generation is stored this long after it has converged, so that its status has the API server first.
@@ -170,11 +172,13 @@ impl Hub {
 
     async fn publish(&self) {
         loop {
-            let rest = self.read(|_, began| began.elapsed()) * REST;
+            let took = self.read(|_, began| began.elapsed());
+            let (rest, gap) =
+                (took * REST, (took * PROGRESS_GAP).clamp(PROGRESS_GAP_BOUNDS.0, PROGRESS_GAP_BOUNDS.1));
             if rest > Duration::from_millis(1) {
                 tokio::time::sleep(rest).await;
             }
-            if tokio::time::timeout(PUBLISH_GAP, self.outcome.notified()).await.is_ok() {
+            if tokio::time::timeout(gap, self.outcome.notified()).await.is_ok() {
                 continue;
             }
             let alarm = {

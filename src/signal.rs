@@ -1,8 +1,11 @@
 //! A flag that wakes one task. Unlike tokio's `Notify` it takes no lock to wait on, which every ACK would pay for.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    task::{Context, Poll},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll, Wake},
 };
 
 use futures::task::AtomicWaker;
@@ -28,5 +31,11 @@ impl Signal {
     pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<()> {
         self.waker.register(cx.waker());
         if self.is_raised.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.raise();
     }
 }

@@ -128,6 +128,7 @@ fn namespace(write: &Write) -> Option<&str> {
 async fn send(client: &Client, write: &Write) -> anyhow::Result<Outcome> {
     #[derive(Deserialize)]
     struct Patched {
+        #[serde(deserialize_with = "cluster::unparsed::slim_metadata")]
         metadata: ObjectMeta,
         #[serde(default)]
         status: Value,

@@ -8,6 +8,7 @@ use std::{
     future::poll_fn,
     marker::PhantomData,
     sync::Arc,
+    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
@@ -96,13 +97,17 @@ impl<R: Said> Conversation<R> {
             unknown_types: HashSet::new(),
             shed,
         });
+        conversation.check_shedding()?;
         conversation.take(message, bytes)?;
         Ok(conversation)
     }
 
     pub(super) async fn next_response(&mut self) -> Result<Response, Status> {
         loop {
-            self.may_have_more |= self.wake.lower();
+            if self.wake.lower() {
+                self.check_shedding()?;
+                self.may_have_more = true;
+            }
             if self.may_have_more
                 && let Some(response) = self.poll()
             {
@@ -119,11 +124,18 @@ impl<R: Said> Conversation<R> {
             };
             let (message, bytes) = tokio::select! {
                 biased;
-                why = &mut self.shed => return Err(why),
                 request = request => request?,
                 () = poll_fn(|cx| self.wake.poll(cx)) => continue,
             };
             self.take(message, bytes)?;
+        }
+    }
+
+    /// Shedding raises `wake` when it has news, so that no ACK need look at it.
+    fn check_shedding(&mut self) -> Result<(), Status> {
+        match self.shed.poll_unpin(&mut Context::from_waker(&self.wake.clone().into())) {
+            Poll::Ready(why) => Err(why),
+            Poll::Pending => Ok(()),
         }
     }
 
