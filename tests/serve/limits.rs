@@ -254,7 +254,7 @@ fn a_stream_that_says_nothing_and_a_connection_that_answers_no_ping_are_ended() 
 fn flags_past_their_limits_are_refused() {
     let kinds: Vec<_> = (0..65).map(|index| format!("--track k{index}.example.com")).collect();
     run(&mut capped_rollcall(&format!("serve {}", kinds.join(" "))), "").fails(1, "at most 64 kinds");
-    run(&mut capped_rollcall("serve --dir examples --patience 2y"), "").fails(2, "at most a year");
+    run(&mut capped_rollcall("serve --dir examples --patience 2y"), "").fails(1, "at most a year");
 }
 
 #[test]
