@@ -68,14 +68,14 @@ pub(super) fn nothing_but_a_name(name: &str) -> Bytes {
 /// An element of `resources`, up to the resource's own bytes, with which it ends in both protocols.
 fn put_entry_head(buffer: &mut Vec<u8>, item: &Item, protocol: Protocol) {
     let Resource { key, body, .. } = &item.resource;
+    let any = field_size(key.ty.url().len()) + field_size(body.len());
     if protocol == Protocol::Delta {
         let version = item.digest.to_string();
-        let any = field_size(key.ty.url().len()) + field_size(body.len());
         put_head(buffer, RESOURCES, field_size(version.len()) + field_size(key.name.len()) + field_size(any));
         put(buffer, VERSION, version);
         put(buffer, RESOURCE_NAME, &*key.name);
     }
-    put_head(buffer, RESOURCES, field_size(key.ty.url().len()) + field_size(body.len()));
+    put_head(buffer, RESOURCES, any);
     put(buffer, ANY_TYPE_URL, key.ty.url());
     put_head(buffer, ANY_VALUE, body.len());
 }

@@ -4,7 +4,10 @@ use ahash::HashMap;
 
 use super::Session;
 use crate::{
-    ads::catalog::{Catalog, Latest, Object},
+    ads::{
+        catalog::{Catalog, Latest, Object},
+        channel::Open,
+    },
     ledger::{ObjectId, Standing},
     resource::{Key, ResourceType},
     text,
@@ -48,17 +51,17 @@ impl Session {
     pub(super) fn find_stranded(&self, catalog: &Catalog) -> Option<Key> {
         let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
         let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
-        open.filter(|key| self.is_unknown_leftover(catalog, key)).find(|key| {
-            in_use.contains(key)
-                || (is_stalled && key.ty == ResourceType::Cluster)
-                || self.channel(key.ty).possible(&key.name).any(|item| self.is_held_up(catalog, item))
-        })
+        open.filter(|key| self.is_unknown_leftover(catalog, key, &self.channel(key.ty).open[&key.name])).find(
+            |key| {
+                in_use.contains(key)
+                    || (is_stalled && key.ty == ResourceType::Cluster)
+                    || self.channel(key.ty).possible(&key.name).any(|item| self.is_held_up(catalog, item))
+            },
+        )
     }
 
-    /// Of an open name.
-    fn is_unknown_leftover(&self, catalog: &Catalog, key: &Key) -> bool {
-        let channel = self.channel(key.ty);
-        channel.open[&key.name].foreign && channel.can_remove(&key.name) && !self.protects(catalog, key)
+    fn is_unknown_leftover(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
+        open.foreign && self.channel(key.ty).can_remove(&key.name) && !self.protects(catalog, key)
     }
 
     /// Also says whether the proxy may have leftovers whose owner we cannot tell.
@@ -68,10 +71,10 @@ impl Session {
         let mut unsure = (self.resumed || self.was_interrupted) && self.expects_any();
         for channel in &self.channels {
             unsure |= channel.declared.is_some();
-            for name in channel.open.keys() {
+            for (name, open) in &*channel.open {
                 let key = Key::new(channel.ty, name.clone());
                 let wanted = self.wanted(catalog, &key);
-                unsure |= self.is_unknown_leftover(catalog, &key);
+                unsure |= self.is_unknown_leftover(catalog, &key, open);
                 for owner in channel.possible(name).filter_map(|item| item.owner) {
                     if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
                         let pinned = wanted.is_none()
