@@ -82,6 +82,8 @@ pub struct Replicas {
     configs: Configs,
     /// It outlasts a change of role: what a follower was told is what it starts to lead with.
     seating: Seating,
+    /// When we last could not see the Leases, unless a leader has told us of everybody since.
+    lost_sight: Option<Instant>,
     role: Role,
     links_opened: u64,
 }
@@ -99,7 +101,15 @@ fn partial() -> Doubt {
 impl Replicas {
     pub fn new(me: Arc<str>, settings: ads::Settings) -> Self {
         let (configs, seating) = (Configs::default(), Seating::default());
-        Self { me, settings, configs, seating, role: Role::Following(None), links_opened: 0 }
+        Self {
+            me,
+            settings,
+            configs,
+            seating,
+            lost_sight: None,
+            role: Role::Following(None),
+            links_opened: 0,
+        }
     }
 
     pub fn is_leading(&self) -> bool {
@@ -125,11 +135,17 @@ impl Replicas {
         if !self.has_leader() {
             self.seating.age(outlook);
         }
+        if outlook.is_stale && !self.is_leading() {
+            self.lost_sight = Some(now);
+        }
     }
 
     fn lead(&mut self, ledger: &mut Ledger, until: Instant, members: &Members, now: Instant) {
         if !self.is_leading() {
-            self.seating.lose_leader();
+            self.lose_leader();
+            if self.lost_sight.take().is_some() {
+                self.seating.allow_for_the_unseen();
+            }
             let merge =
                 Merge::new(self.me.clone(), self.settings.clone(), mem::take(&mut self.seating), ledger, now);
             self.role = Role::Leading(merge);

@@ -2,12 +2,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{
-    Malformed, Replicas, Role, Version, configs::Configs, merge::Merge, seating::Seating, uplink::Uplink,
-};
+use super::{Malformed, Replicas, Role, Version, configs::Configs, merge::Merge, uplink::Uplink};
 use crate::{
     ledger::{Ledger, ObjectId},
-    proto::replica::{Guidance, Update},
+    proto::replica::{Guidance, Table, Update},
 };
 
 /// The leader's end of a link.
@@ -59,13 +57,13 @@ impl Replicas {
 /// A member's end of a link.
 impl Replicas {
     /// Takes a leader's call in place of any earlier one, and returns the number that it goes by.
-    pub fn answer(&mut self, ledger: &Ledger, first: &Guidance) -> Option<u64> {
+    pub fn answer(&mut self, ledger: &Ledger, first: &Guidance, now: Instant) -> Option<u64> {
         if self.is_leading() || first.member != *self.me {
             return None;
         }
         self.links_opened += 1;
-        self.role = Role::Following(Some(Uplink::new(self.links_opened, ledger, &self.configs)));
-        self.seating = Seating::default();
+        self.lose_leader();
+        self.role = Role::Following(Some(Uplink::new(self.links_opened, ledger, &self.configs, now)));
         Some(self.links_opened)
     }
 
@@ -90,8 +88,7 @@ impl Replicas {
         guidance: Guidance,
         now: Instant,
     ) -> Option<Vec<(ObjectId, i64)>> {
-        self.uplink(link)?;
-        self.seating.copy(guidance.tables, now);
+        self.copy_tables(link, guidance.tables, guidance.echo, now)?;
         if guidance.census_met {
             ledger.stop_expecting_proxies();
         }
@@ -104,14 +101,44 @@ impl Replicas {
         Some(guidance.converged.into_iter().filter_map(known).collect())
     }
 
+    fn copy_tables(&mut self, link: u64, tables: Vec<Table>, echo: Option<u64>, now: Instant) -> Option<()> {
+        let (uplink, _) = self.uplink(link)?;
+        let Some(said) = uplink.date(echo, now) else {
+            let opened = uplink.opened;
+            match &mut uplink.unproved {
+                Some(unproved) => unproved.copy(tables, opened),
+                None => self.seating.copy(tables, opened),
+            }
+            return Some(());
+        };
+        if let Some(proved) = uplink.unproved.take() {
+            self.seating = proved;
+        }
+        self.seating.copy(tables, said);
+        self.lost_sight.take_if(|lost| *lost < said);
+        Some(())
+    }
+
     pub fn end_uplink(&mut self, link: u64) {
         if self.uplink(link).is_some() {
-            self.role = Role::Following(None);
-            self.seating.lose_leader();
+            self.lose_leader();
         }
+    }
+
+    /// For a follower. Ends its link, if it has one.
+    pub(super) fn lose_leader(&mut self) {
+        if let Role::Following(uplink) = &mut self.role
+            && let Some(unproved) = uplink.take().and_then(|uplink| uplink.unproved)
+        {
+            self.seating.absorb(unproved);
+        }
+        self.seating.lose_leader();
     }
 
     pub fn has_leader(&self) -> bool {
         !matches!(self.role, Role::Following(None))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -150,7 +150,7 @@ impl Replica for Service {
             hear(&mut incoming, FIRST_ANSWER).await.map_err(|error| Status::aborted(describe(&error)))?;
         // In one step, or this replica could begin to lead with the old tables gone and no new ones.
         let link = self.hub.update(|engine, now| {
-            let link = engine.replicas.as_mut()?.answer(&engine.ledger, &first)?;
+            let link = engine.replicas.as_mut()?.answer(&engine.ledger, &first, now)?;
             engine.handle_guidance(link, first, now).then_some(link)
         });
         let link = link.ok_or_else(|| Status::failed_precondition("this is not that member, or it leads"))?;

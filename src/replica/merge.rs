@@ -109,6 +109,10 @@ impl Merge {
     ) -> Result<(), Malformed> {
         let member = self.members.get_mut(id).ok_or(Malformed::NoLink)?;
         let outbox = member.outbox.as_mut().ok_or(Malformed::NoLink)?;
+        // After a freeze, somebody else may have led since these tables were true.
+        if now < self.until {
+            outbox.note_stamp(update.stamp);
+        }
         let is_first = member.mirror.is_none();
         let mirror = member.mirror.get_or_insert_default();
         for stream in &update.streams {

@@ -15,6 +15,9 @@ const MAX_CHANGED_SEATS: usize = 100_000;
 pub(super) struct Outbox {
     member: Arc<str>,
     has_spoken: bool,
+    echo: u64,
+    /// The member trusts no table before the first echo, so that one does not wait for a heartbeat.
+    owes_echo: bool,
     /// By table, the seats that have changed; `None` for all of it.
     tables: BTreeMap<Arc<str>, Option<BTreeSet<Arc<str>>>>,
     pub(super) converged: HashMap<String, i64>,
@@ -29,7 +32,19 @@ impl Outbox {
             .iter()
             .filter_map(|(_, config)| Some((config.uid.to_string(), config.converged?)))
             .collect();
-        Self { member, has_spoken: false, tables, converged, released: BTreeSet::new() }
+        Self {
+            member,
+            has_spoken: false,
+            echo: 0,
+            owes_echo: false,
+            tables,
+            converged,
+            released: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn note_stamp(&mut self, stamp: u64) {
+        self.owes_echo |= mem::replace(&mut self.echo, stamp) == 0 && stamp > 0;
     }
 
     /// Notes a change to one seat, or else to the whole table.
@@ -45,7 +60,7 @@ impl Outbox {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        !(self.tables.is_empty() && self.converged.is_empty() && self.released.is_empty())
+        self.owes_echo || !(self.tables.is_empty() && self.converged.is_empty() && self.released.is_empty())
     }
 
     pub(super) fn take(&mut self, seating: &Seating, census_met: bool) -> Guidance {
@@ -69,6 +84,7 @@ impl Outbox {
                 relayed: table.is_relayed,
             }
         };
+        self.owes_echo = false;
         let is_first = !mem::replace(&mut self.has_spoken, true);
         Guidance {
             member: if is_first { self.member.to_string() } else { String::new() },
@@ -76,6 +92,7 @@ impl Outbox {
             converged: mem::take(&mut self.converged),
             released: mem::take(&mut self.released).into_iter().collect(),
             census_met,
+            echo: Some(self.echo),
         }
     }
 }

@@ -65,27 +65,40 @@ impl Seating {
         for (id, lease) in &outlook.members {
             self.0.entry(id.clone()).or_default().age(lease);
         }
-        if outlook.is_stale {
-            self.0.insert(UNSEEN.into(), Table::default());
+    }
+
+    /// Notes that replicas may have come and gone unseen.
+    pub(super) fn allow_for_the_unseen(&mut self) {
+        self.0.entry(UNSEEN.into()).or_default().heard = None;
+    }
+
+    /// Takes in tables of unknown age, which can only add to whom we wait for.
+    pub(super) fn absorb(&mut self, undated: Self) {
+        for (id, Table { seats, .. }) in undated.0 {
+            let table = self.0.entry(id).or_default();
+            table.heard = None;
+            for (proxy, live) in seats {
+                *table.seats.entry(proxy).or_default() |= live;
+            }
         }
     }
 
-    /// Follows what the leader says. Its saying nothing of a table means that nothing has changed.
-    pub(super) fn copy(&mut self, tables: Vec<wire::Table>, now: Instant) {
+    /// Follows what the leader said at `said` or later. Its saying nothing of a table means that nothing has changed.
+    pub(super) fn copy(&mut self, tables: Vec<wire::Table>, said: Instant) {
         for wire::Table { member, seats, restated, partial, forgotten, relayed } in tables {
             if restated || forgotten {
                 self.0.remove(member.as_str());
             }
             if !forgotten {
                 let table = self.0.entry(member.into()).or_default();
-                (table.heard, table.is_relayed) = ((!partial).then_some(now), relayed);
+                (table.heard, table.is_relayed) = ((!partial).then_some(said), relayed);
                 for seat in seats {
                     table.set(&seat.proxy.into(), seat.live);
                 }
             }
         }
         for table in self.0.values_mut() {
-            table.heard = table.heard.and(Some(now));
+            table.heard = table.heard.and(Some(said));
         }
     }
 }

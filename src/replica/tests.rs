@@ -35,6 +35,7 @@ fn released_guidance_is_read_and_written_the_same() {
         converged: [("u".into(), 7)].into(),
         released: vec!["v".into()],
         census_met: true,
+        echo: None,
     };
     let bytes: [&[u8]; 8] = [
         b"\x0a\x03m_1",
@@ -64,6 +65,7 @@ fn a_released_update_is_read_and_written_the_same() {
         removed_streams: vec![3, 4],
         forgotten_objects: vec!["w".into()],
         seats: vec![seat("n/p", Some(false))],
+        stamp: 0,
     };
     let bytes: [&[u8]; 7] = [
         b"\x0a\x09\x08\x01\x12\x03n/p\x18\x01",
@@ -75,6 +77,12 @@ fn a_released_update_is_read_and_written_the_same() {
         b"\x2a\x07\x0a\x03n/p\x10\x00",
     ];
     assert_wire_form(&update, &bytes);
+}
+
+#[test]
+fn a_stamp_and_its_echo_are_read_and_written_the_same() {
+    assert_wire_form(&Update { stamp: 300, ..Update::default() }, &[b"\x30\xac\x02"]);
+    assert_wire_form(&Guidance { echo: Some(0), ..Guidance::default() }, &[b"\x30\x00"]);
 }
 
 /// Where a leader that is sent the group takes each of the streams 0 to 9 to stand.

@@ -5,12 +5,16 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use roaring::RoaringBitmap;
 
-use super::{Version, configs::Configs, seating::own_seat};
+use super::{
+    Version,
+    configs::Configs,
+    seating::{Seating, own_seat},
+};
 use crate::{
     ads,
     ledger::{Ledger, ObjectId, Standing, StreamId, Tally},
@@ -25,16 +29,32 @@ struct Said {
 
 pub(super) struct Uplink {
     pub(super) number: u64,
+    pub(super) opened: Instant,
+    /// What the leader has said before its first echo. The call may have waited any time to be read.
+    pub(super) unproved: Option<Seating>,
     said: HashMap<ObjectId, Said>,
     streams: BTreeMap<StreamId, Arc<str>>,
     objects: BTreeSet<ObjectId>,
 }
 
 impl Uplink {
-    pub(super) fn new(number: u64, ledger: &Ledger, configs: &Configs) -> Self {
+    pub(super) fn new(number: u64, ledger: &Ledger, configs: &Configs, now: Instant) -> Self {
         let (streams, objects) =
             (ledger.streams_from(ads::SOURCE), configs.iter().map(|(id, _)| id).collect());
-        Self { number, said: HashMap::new(), streams, objects }
+        Self {
+            number,
+            opened: now,
+            unproved: Some(Seating::default()),
+            said: HashMap::new(),
+            streams,
+            objects,
+        }
+    }
+
+    /// The earliest that guidance with this echo can have been made, if that can be told.
+    pub(super) fn date(&self, echo: Option<u64>, now: Instant) -> Option<Instant> {
+        let Some(stamp) = echo else { return Some(now) };
+        self.opened.checked_add(Duration::from_micros(stamp.checked_sub(1)?)).filter(|sent| *sent <= now)
     }
 
     pub(super) fn note_streams(&mut self, streams: BTreeMap<StreamId, Arc<str>>) {
@@ -50,7 +70,8 @@ impl Uplink {
     }
 
     pub(super) fn poll(&mut self, ledger: &Ledger, configs: &Configs, now: Instant) -> Update {
-        let mut update = Update::default();
+        let micros = now.saturating_duration_since(self.opened).as_micros();
+        let mut update = Update { stamp: (micros + 1).try_into().unwrap_or(u64::MAX), ..Update::default() };
         for (id, proxy) in mem::take(&mut self.streams) {
             update.seats.push(wire::Seat { proxy: proxy.to_string(), live: own_seat(ledger, &proxy) });
             match ledger.stream_state(id).filter(|state| state.source == ads::SOURCE) {

@@ -181,7 +181,7 @@ impl Pair {
             count.note(mangled.is_some());
             guidance = mangled?;
         }
-        let link = self.link.or_else(|| member.replicas.as_mut()?.answer(&member.ledger, &guidance))?;
+        let link = self.link.or_else(|| member.replicas.as_mut()?.answer(&member.ledger, &guidance, now))?;
         self.link = Some(link);
         member.handle_guidance(link, guidance, now);
         member.settle(now);

@@ -169,7 +169,7 @@ impl Sim {
         let (link, engine) = (&mut self.links[at], &mut self.slots[slot].as_mut().unwrap().engine);
         let guidance = link.guidance.pop_front().unwrap();
         link.number =
-            link.number.or_else(|| engine.replicas.as_mut().unwrap().answer(&engine.ledger, &guidance));
+            link.number.or_else(|| engine.replicas.as_mut().unwrap().answer(&engine.ledger, &guidance, now));
         link.member.is_open = link.number.is_some_and(|number| engine.handle_guidance(number, guidance, now));
         link.member.heard = now;
         self.settle(slot);

@@ -1,0 +1,119 @@
+//! A member whose leader is lost takes over, and must know how much it does not know.
+
+use std::time::Duration;
+
+use super::*;
+use crate::{
+    ads,
+    proto::replica::Seat,
+    replica::{Membership, Outlook, Presence},
+};
+
+const LEADER: &str = "leader_1";
+
+struct Member {
+    replicas: Replicas,
+    ledger: Ledger,
+    start: Instant,
+    link: u64,
+}
+
+impl Member {
+    fn new() -> Self {
+        let replicas = Replicas::new("member_1".into(), ads::Settings::default());
+        Self { replicas, ledger: Ledger::new(Duration::ZERO), start: Instant::now(), link: 0 }
+    }
+
+    fn at(&self, second: u64) -> Instant {
+        self.start + Duration::from_secs(second)
+    }
+
+    /// Reads a call in which the leader says that these are all its proxies.
+    fn answer(&mut self, second: u64, proxies: &[&str], echo: Option<u64>) {
+        let seats = proxies.iter().map(|proxy| Seat { proxy: (*proxy).into(), live: Some(true) }).collect();
+        let tables = vec![Table { member: LEADER.into(), seats, restated: true, ..Table::default() }];
+        let first = Guidance { member: "member_1".into(), tables, echo, ..Guidance::default() };
+        let now = self.at(second);
+        self.link = self.replicas.answer(&self.ledger, &first, now).unwrap();
+        self.replicas.handle_guidance(&mut self.ledger, self.link, first, now).unwrap();
+    }
+
+    /// Sends a heartbeat at one time, and reads its echo at another.
+    fn exchange(&mut self, sent: u64, read: u64) {
+        let (sent, read) = (self.at(sent), self.at(read));
+        let stamp = self.replicas.poll_update(&self.ledger, self.link, sent).unwrap().stamp;
+        let guidance = Guidance { echo: Some(stamp), ..Guidance::default() };
+        self.replicas.handle_guidance(&mut self.ledger, self.link, guidance, read).unwrap();
+    }
+
+    fn lose_sight(&mut self, second: u64) {
+        let (outlook, now) =
+            (Outlook { term_end: None, members: [].into(), is_stale: true }, self.at(second));
+        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+    }
+
+    /// Leads at second 60, with the leader's Lease last seen to change at `renewed`. Returns whether it
+    /// would count without the leader's proxies.
+    fn counts_at_once(mut self, renewed: u64) -> bool {
+        let lease = Membership { presence: Presence::Lapsed, unchanged_since: self.at(renewed) };
+        let (now, members) = (self.at(60), [(LEADER.into(), lease)].into());
+        let outlook = Outlook { term_end: Some(self.at(72)), members, is_stale: false };
+        self.replicas.end_uplink(self.link);
+        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+        self.replicas.settle(&mut self.ledger, [].into(), now);
+        self.replicas.is_whole()
+    }
+}
+
+#[test]
+fn a_call_is_of_unknown_age_until_the_leader_has_echoed() {
+    for is_echoed in [false, true] {
+        let mut member = Member::new();
+        member.answer(30, &[], Some(0));
+        if is_echoed {
+            member.exchange(30, 30);
+        }
+        assert_eq!(member.counts_at_once(30), is_echoed);
+    }
+}
+
+#[test]
+fn guidance_that_waited_out_a_freeze_is_as_old_as_its_echo() {
+    for (sent, counts) in [(1, false), (30, true)] {
+        let mut member = Member::new();
+        member.answer(0, &[], Some(0));
+        member.exchange(0, 0);
+        member.exchange(sent, 30);
+        assert_eq!(member.counts_at_once(30), counts, "sent at {sent}");
+    }
+}
+
+#[test]
+fn only_guidance_made_since_rules_out_replicas_that_came_and_went_unseen() {
+    for (sent, counts) in [(29, false), (31, true)] {
+        let mut member = Member::new();
+        member.answer(0, &[], Some(0));
+        member.lose_sight(30);
+        member.exchange(sent, 31);
+        assert_eq!(member.counts_at_once(0), counts, "sent at {sent}");
+    }
+}
+
+#[test]
+fn a_call_that_ends_without_an_echo_adds_names_and_drops_none() {
+    let mut member = Member::new();
+    member.answer(0, &["n/p"], Some(0));
+    member.exchange(0, 0);
+    member.answer(1, &["n/q"], Some(0));
+    member.replicas.end_uplink(member.link);
+    assert!(member.replicas.seating.0[LEADER].seats.keys().map(|proxy| &**proxy).eq(["n/p", "n/q"]));
+}
+
+#[test]
+fn a_leader_of_a_release_that_does_not_echo_is_taken_at_its_word() {
+    for (proxies, counts) in [(&[][..], true), (&["n/p"], false)] {
+        let mut member = Member::new();
+        member.answer(30, proxies, None);
+        assert_eq!(member.counts_at_once(30), counts);
+    }
+}
