@@ -14,8 +14,7 @@ use crate::istio;
 /// How many different definitions a process learns, at most. None is ever freed.
 const MAX_DEFINITIONS: usize = 4096;
 
-/// Every definition learnt so far, and the latest of each kind.
-static LEARNT: RwLock<(Vec<&Kind>, Vec<&Kind>)> = RwLock::new((Vec::new(), Vec::new()));
+static LEARNT: RwLock<Learnt> = RwLock::new(Learnt { every: Vec::new(), latest: Vec::new() });
 
 /// A kind stays equal to itself when its CRD moves to another version.
 #[derive(Debug)]
@@ -60,22 +59,28 @@ pub struct Definition {
     pub namespaced: bool,
 }
 
-impl Definition {
-    /// Makes the kind known to [`Kind::all`] and [`Kind::find`], in place of any earlier definition.
-    pub fn learn(self) -> anyhow::Result<&'static Kind> {
+#[derive(Default)]
+struct Learnt {
+    every: Vec<&'static Kind>,
+    /// Of each kind.
+    latest: Vec<&'static Kind>,
+}
+
+impl Learnt {
+    fn add(&mut self, definition: Definition) -> anyhow::Result<&'static Kind> {
         let leak = |text: String| &*text.leak();
-        let (every, latest) = &mut *LEARNT.write();
-        let kind = if let Some(known) = every.iter().find(|kind| kind.definition() == self) {
+        let Self { every, latest } = self;
+        let kind = if let Some(known) = every.iter().find(|kind| kind.definition() == definition) {
             *known
         } else {
             anyhow::ensure!(every.len() < MAX_DEFINITIONS, "over the limit of {MAX_DEFINITIONS} definitions");
             let kind = &*Box::leak(Box::new(Kind {
-                name: leak(self.kind),
-                plural: leak(self.plural),
-                short_names: self.short_names.into_iter().map(leak).collect::<Vec<_>>().leak(),
-                group: leak(self.group),
-                version: leak(self.version),
-                namespaced: self.namespaced,
+                name: leak(definition.kind),
+                plural: leak(definition.plural),
+                short_names: definition.short_names.into_iter().map(leak).collect::<Vec<_>>().leak(),
+                group: leak(definition.group),
+                version: leak(definition.version),
+                namespaced: definition.namespaced,
                 owned: false,
                 pushed: true,
                 reported: true,
@@ -87,6 +92,13 @@ impl Definition {
         latest.push(kind);
         latest.sort_by_key(|kind| (kind.group, kind.plural));
         Ok(kind)
+    }
+}
+
+impl Definition {
+    /// Makes the kind known to [`Kind::all`] and [`Kind::find`], in place of any earlier definition.
+    pub fn learn(self) -> anyhow::Result<&'static Kind> {
+        LEARNT.write().add(self)
     }
 
     /// Whether kubectl would take this name for it: `widget`, `wd`, `widgets.v1.example.com`.
@@ -103,7 +115,7 @@ impl Kind {
     /// `XdsConfig`, the kinds that were learnt, then Istio's. A name that two share means the first.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         let mut all = vec![&XDS_CONFIG];
-        for kind in LEARNT.read().1.iter().copied().chain(&istio::KINDS) {
+        for kind in LEARNT.read().latest.iter().copied().chain(&istio::KINDS) {
             if !all.iter().any(|other| other.is_resource_of(kind)) {
                 all.push(kind);
             }
@@ -171,5 +183,23 @@ impl Ord for Kind {
 impl Hash for Kind {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_definition_past_the_limit_is_refused_and_those_that_are_known_still_work() {
+        let mut learnt = Learnt::default();
+        let at = |version: usize| Definition { version: format!("v{version}"), ..Definition::default() };
+        for version in 0..MAX_DEFINITIONS {
+            learnt.add(at(version)).unwrap();
+        }
+        assert_eq!(learnt.add(at(4096)).unwrap_err().to_string(), "over the limit of 4096 definitions");
+        assert_eq!(learnt.latest[0].version, "v4095");
+        learnt.add(at(0)).unwrap();
+        assert!(learnt.latest.iter().map(|kind| kind.version).eq(["v0"]));
     }
 }

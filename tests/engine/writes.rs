@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use rollcall::{
     ads::{Content, Past, Protocol::Delta},
     goal::{Goal, Step, Waiter},
+    hub::Hub,
     ledger::Notice,
     object::Meta,
     resource::ResourceType::Cluster,
@@ -292,6 +294,22 @@ fn a_watch_that_lags_behind_our_own_writes_causes_none() {
         stored.world.engine.observe(event, stored.world.now);
         assert!(stored.pass(5 * SECOND).is_empty());
     }
+}
+
+#[test]
+fn a_verdict_behind_an_overdue_recount_wakes_the_writer_and_goes_first() {
+    let mut stored = Stored::converged();
+    stored.world.join("c", Delta);
+    assert!(stored.next().is_none());
+    stored.world.pass(2 * SECOND);
+    let new = Meta { resource_version: Some("new".into()), ..Meta::new(name("y"), "uid-y".into(), 0, 0) };
+    stored.world.objects.insert(name("y"), new);
+    stored.world.put("y", &[cluster("d", 1)]);
+    stored.world.run();
+    let (hub, now) = (Hub::new(stored.world.engine), stored.world.now);
+    hub.update(|engine, _| engine.publish(now, ""));
+    assert!(hub.writes_changed.notified().now_or_never().is_some());
+    assert_eq!(hub.update(|engine, _| engine.next_write(now, "", || false)).unwrap().name.name, "y");
 }
 
 #[test]

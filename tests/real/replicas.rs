@@ -1,6 +1,8 @@
 //! Several replicas give one verdict, and no fault of one makes it early.
 
 mod fleet;
+mod limits;
+mod revisions;
 pub(crate) mod set;
 
 use std::{net::SocketAddr, time::Duration};

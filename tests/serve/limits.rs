@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::try_join_all, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use prost::{Message, encoding};
@@ -20,6 +20,8 @@ use rollcall::{
     resource::ResourceType,
     sim::{self, Ask},
 };
+use serde_json::json;
+use tokio::time::timeout;
 use tonic::{
     Code, Status,
     body::Body,
@@ -31,7 +33,8 @@ use crate::{
     RUNTIME, Served,
     support::{
         PATIENCE, get,
-        process::{capped_rollcall, run},
+        process::{Server, capped_rollcall, run},
+        until,
     },
     yaml,
 };
@@ -69,7 +72,7 @@ fn call(channel: &Channel, path: &str, pieces: Vec<Bytes>) -> http::Response<Bod
 fn assert_ends(response: http::Response<Body>, code: Code, cause: &str) {
     let (head, body) = response.into_parts();
     let status = Status::from_header_map(&head.headers).or_else(|| {
-        let whole = RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, body.collect()).await });
+        let whole = RUNTIME.block_on(async { timeout(PATIENCE, body.collect()).await });
         Status::from_header_map(whole.unwrap().unwrap().trailers()?)
     });
     assert!(
@@ -162,6 +165,56 @@ fn streams_hold_no_memory_for_large_requests_that_they_have_sent_or_only_announc
     let _sent: Vec<_> = (0..40).map(answered).collect();
     let _announced: Vec<_> = (0..100).map(|_| call(&xds, WHOLE, vec![prefix(16 * MIB)])).collect();
     assert_serves(&served);
+}
+
+#[test]
+fn streams_that_wait_for_a_server_to_load_are_limited_on_a_connection_and_in_all() {
+    let (api, kubeconfig) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let config = json!({
+        "current-context": "mute",
+        "contexts": [{"name": "mute", "context": {"cluster": "mute"}}],
+        "clusters": [{"name": "mute", "cluster": {"server": format!("http://{}", api.local_addr().unwrap())}}],
+    });
+    fs::write(&kubeconfig, config.to_string()).unwrap();
+    let mut command = capped_rollcall("serve");
+    command.env("KUBECONFIG", kubeconfig.path());
+    let server = Server::spawn(command);
+    until("the server", || get(server.http, "/healthz"), |reply| reply == "ok\n");
+
+    // HTTP/2 would close a connection with so many small frames unread.
+    let padded = DeltaDiscoveryRequest::from(first_ask(&[("padding", &"x".repeat(256))]));
+    let ask = Bytes::from(framed(padded.encode_to_vec()).concat());
+    let fill = async |streams| {
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", server.xds)).await.unwrap();
+        let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        let mut replies = Vec::new();
+        for _ in 0..streams {
+            client = client.ready().await.unwrap();
+            let request = http::Request::post(format!("http://localhost{DELTA}")).body(()).unwrap();
+            let (reply, mut body) = client.send_request(request, false).unwrap();
+            body.send_data(ask.clone(), false).unwrap();
+            replies.push((reply, body));
+        }
+        let bodies = try_join_all(replies.iter_mut().map(|(reply, _)| reply)).await.unwrap();
+        assert_eq!(client.current_max_send_streams(), 10_000);
+        (replies, bodies)
+    };
+    RUNTIME.block_on(async {
+        let mut held = Vec::new();
+        for streams in [10_000, 10_000, 10_000, 10_000, 10_000, 1] {
+            held.push(fill(streams).await);
+        }
+        let trailers = held[5].1[0].body_mut().trailers();
+        let status =
+            Status::from_header_map(&timeout(PATIENCE, trailers).await.unwrap().unwrap().unwrap()).unwrap();
+        assert_eq!(
+            (status.code(), status.message()),
+            (Code::Unavailable, "too many streams are starting at once")
+        );
+        assert!(held[..5].iter().flat_map(|(_, bodies)| bodies).all(|reply| !reply.body().is_end_stream()));
+    });
 }
 
 #[test]
