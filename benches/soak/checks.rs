@@ -1,8 +1,8 @@
 //! What a run prints, and what it must show.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, slice, time::Duration};
 
-use crate::round::{Round, Soak};
+use crate::round::{PHASES, Round, Soak};
 
 /// The most that the later half of the rounds may have of memory, as a multiple of the earlier half's.
 const GROWTH: f64 = 1.1;
@@ -14,10 +14,31 @@ const OTHER_LINES_A_MINUTE: f64 = 30.0;
 /// Connections to the API server come and go.
 const SPARE_FILES: f64 = 50.0;
 
-fn millis_at<'a>(times: impl IntoIterator<Item = &'a Duration>, percentile: usize) -> f64 {
+fn millis_at(times: impl IntoIterator<Item = Duration>, percentile: usize) -> f64 {
     let mut times: Vec<_> = times.into_iter().collect();
     times.sort_unstable();
     times[times.len() * percentile / 100].as_secs_f64() * 1000.0
+}
+
+/// Of the time to the last ACK, in calm and in trouble.
+fn medians(rounds: &[Round]) -> [f64; 2] {
+    [0..1, 1..PHASES.len()].map(|phases| {
+        let edits = rounds.iter().flat_map(|round| &round.edits[phases.clone()]).flatten();
+        millis_at(edits.map(|edit| edit.to_last_ack), 50)
+    })
+}
+
+fn print_phases(rounds: &[Round]) {
+    println!(
+        "\n| Edit to last ACK, ms | Median | 99th percentile | The same, of the API server's reply |\n|---|---|---|---|"
+    );
+    for (at, phase) in PHASES.iter().enumerate() {
+        let edits = || rounds.iter().flat_map(|round| &round.edits[at]);
+        let [median, tail] =
+            [50, 99].map(|percentile| millis_at(edits().map(|edit| edit.to_last_ack), percentile));
+        let reply = millis_at(edits().map(|edit| edit.to_reply), 99);
+        println!("| {phase} | {median:.1} | {tail:.1} | {reply:.1} |");
+    }
 }
 
 fn number(count: impl TryInto<u32>) -> f64 {
@@ -32,8 +53,8 @@ pub(crate) fn print_heading() {
 }
 
 pub(crate) fn print_round(index: usize, round: &Round) {
-    let Round { calm, troubled, recovery, reconnection, left_over, resident_mib, open_files } = round;
-    let (calm, troubled) = (millis_at(calm, 50), millis_at(troubled, 50));
+    let Round { recovery, reconnection, left_over, resident_mib, open_files, .. } = round;
+    let [calm, troubled] = medians(slice::from_ref(round));
     println!(
         "| {index} | {calm:.1} ms | {troubled:.1} ms | {recovery:.1?} | {reconnection:.1?} | {resident_mib:.0} MiB | {open_files} |"
     );
@@ -60,11 +81,10 @@ pub(crate) fn judge(soak: &Soak, rounds: &[Round], length: Duration) -> bool {
     let most = |rounds: &[Round], of: fn(&Round) -> f64| rounds.iter().map(of).fold(0.0, f64::max);
     let memory = [earlier, later].map(|half| most(half, |round| round.resident_mib));
     let files = [earlier, later].map(|half| most(half, |round| number(round.open_files)));
-    let calm = |percentile| millis_at(rounds.iter().flat_map(|round| &round.calm), percentile);
-    let troubled = |percentile| millis_at(rounds.iter().flat_map(|round| &round.troubled), percentile);
+    let [calm, troubled] = medians(rounds);
     let log = soak.server.process.log();
     let (on_objects, others): (Vec<_>, Vec<_>) = log.lines().partition(|line| line.contains(" object="));
-    let edits = number(rounds.iter().map(|round| round.calm.len() + round.troubled.len()).sum::<usize>());
+    let edits = number(rounds.iter().flat_map(|round| &round.edits).flatten().count());
     let changes = edits + number(soak.tally.changes.get());
     let left_over = rounds.iter().map(|round| round.left_over.len()).sum::<usize>();
 
@@ -73,7 +93,7 @@ pub(crate) fn judge(soak: &Soak, rounds: &[Round], length: Duration) -> bool {
     for (check, found, limit) in [
         ("Memory, later rounds over earlier", memory[1] / memory[0], GROWTH),
         ("Open files, later rounds less earlier", files[1] - files[0], SPARE_FILES),
-        ("Median edit, in trouble over calm", troubled(50) / calm(50), SLOWDOWN),
+        ("Median edit, in trouble over calm", troubled / calm, SLOWDOWN),
         ("Log lines on objects, for each change of one", number(on_objects.len()) / changes, LINES_A_CHANGE),
         (
             "Other log lines a minute",
@@ -100,12 +120,8 @@ pub(crate) fn judge(soak: &Soak, rounds: &[Round], length: Duration) -> bool {
         println!("| {what} | {count}{} |", if count > 0.0 { "" } else { ", FAILED" });
         is_well &= count > 0.0;
     }
-    println!(
-        "\nThe 99th percentile of edits: {:.1} ms in calm, {:.1} ms in trouble.",
-        calm(99),
-        troubled(99)
-    );
-    println!("Peak memory: {:.0} MiB. CPU: {:.0?}. The log:", soak.usage().peak_mib(), soak.usage().cpu());
+    print_phases(rounds);
+    println!("\nPeak memory: {:.0} MiB. CPU: {:.0?}. The log:", soak.usage().peak_mib(), soak.usage().cpu());
     print_log(&log);
     is_well
 }

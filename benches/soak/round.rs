@@ -29,10 +29,19 @@ const GRACE: Duration = Duration::from_secs(11);
 /// How much longer the server may take to forget.
 const TIDYING: Duration = Duration::from_secs(20);
 
+/// From the sending of an edit.
+pub(crate) struct Times {
+    pub(crate) to_reply: Duration,
+    /// Of the healthy proxies that it reaches.
+    pub(crate) to_last_ack: Duration,
+}
+
+pub(crate) const PHASES: [&str; 4] =
+    ["Calm", "Trouble", "Trouble, throttled", "Trouble, after the reconnection"];
+
 pub(crate) struct Round {
-    /// From each edit to the last ACK of the healthy proxies that it reaches.
-    pub(crate) calm: Vec<Duration>,
-    pub(crate) troubled: Vec<Duration>,
+    /// For each of [`PHASES`].
+    pub(crate) edits: [Vec<Times>; 4],
     /// From a ready API server until the whole fleet has ACKed an edit.
     pub(crate) recovery: Duration,
     /// From the whole fleet's hanging up until it has ACKed everything again.
@@ -94,10 +103,10 @@ impl Soak {
         let calm = self.time_edits();
         self.await_verdicts();
         let trouble = Trouble::start(&self.api.cluster, self.server.xds, &self.tally);
-        let mut troubled = self.time_edits();
+        let troubled = self.time_edits();
         self.await_verdicts();
         self.api.cluster.apply(throttle());
-        troubled.extend(self.time_edits());
+        let throttled = self.time_edits();
         self.api.cluster.kubectl("delete flowschema,prioritylevelconfiguration throttle");
         self.await_verdicts();
 
@@ -112,7 +121,7 @@ impl Soak {
         self.fleet = None;
         let fleet = self.fleet.insert(Fleet::start(self.server.xds, self.world));
         let reconnection = fleet.await_acks(0, self.world.proxies) - hung_up;
-        troubled.extend(self.time_edits());
+        let reconnected = self.time_edits();
         self.await_verdicts();
 
         trouble.stop();
@@ -121,25 +130,32 @@ impl Soak {
         let left_over = self.await_nothing_left();
         let open_files = fs::read_dir(format!("/proc/{}/fd", self.server.process.id())).unwrap().count();
         let resident_mib = self.usage().mib("VmRSS:");
-        Round { calm, troubled, recovery, reconnection, left_over, resident_mib, open_files }
+        Round {
+            edits: [calm, troubled, throttled, reconnected],
+            recovery,
+            reconnection,
+            left_over,
+            resident_mib,
+            open_files,
+        }
     }
 
-    /// Returns the new generation, and when the last healthy proxy had ACKed it.
-    fn edit(&mut self, target: &Target) -> (i64, Instant) {
+    /// Returns the new generation, when the API server had replied, and when the last healthy proxy had ACKed.
+    fn edit(&mut self, target: &Target) -> (i64, Instant, Instant) {
         self.edits += 1;
         let generation = self.api.edit(target, &self.world.edit(self.edits));
-        (generation, self.fleet.as_ref().unwrap().await_acks(self.edits, target.reach))
+        (generation, Instant::now(), self.fleet.as_ref().unwrap().await_acks(self.edits, target.reach))
     }
 
-    fn time_edits(&mut self) -> Vec<Duration> {
+    fn time_edits(&mut self) -> Vec<Times> {
         let (start, world, mut times) = (Instant::now(), self.world, Vec::new());
         // Each object once at most, so that each edit gets a verdict.
         for target in
             (0..world.objects).map(|index| world.target(index)).take_while(|_| start.elapsed() < PHASE)
         {
             let began = Instant::now();
-            let (generation, acked) = self.edit(&target);
-            times.push(acked - began);
+            let (generation, replied, acked) = self.edit(&target);
+            times.push(Times { to_reply: replied - began, to_last_ack: acked - began });
             self.awaited.push((target, generation, acked));
             sleep(BETWEEN_EDITS);
         }
