@@ -50,11 +50,10 @@ pub enum Origin {
 #[derive(Default)]
 pub struct Foreign {
     pub has_istio: bool,
-    /// Istio's objects.
-    pub are_loaded: AtomicBool,
+    pub is_istio_loaded: AtomicBool,
     pub tracker: Option<Tracker>,
     /// There are no `XdsConfig` objects to wait for, since their CRD is not there to be read.
-    pub are_all: AtomicBool,
+    pub lacks_own_crd: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -121,9 +120,9 @@ impl Api {
 
     fn is_loaded(&self) -> bool {
         self.foreign.as_ref().map_or(self.hub.is_synced(), |foreign| {
-            (!foreign.has_istio || foreign.are_loaded.load(Ordering::Relaxed))
+            (!foreign.has_istio || foreign.is_istio_loaded.load(Ordering::Relaxed))
                 && foreign.tracker.as_ref().is_none_or(Tracker::has_discovered)
-                && (self.hub.is_synced() || foreign.are_all.load(Ordering::Relaxed))
+                && (self.hub.is_synced() || foreign.lacks_own_crd.load(Ordering::Relaxed))
         })
     }
 

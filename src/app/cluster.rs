@@ -86,7 +86,7 @@ impl Cluster {
         {
             let is_absent =
                 matches!(cluster::status_code(&error), Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN));
-            if is_absent && !foreign.are_all.swap(true, Ordering::Relaxed) {
+            if is_absent && !foreign.lacks_own_crd.swap(true, Ordering::Relaxed) {
                 tracing::info!(
                     "XdsConfig objects cannot be listed, so only other kinds are tracked until they can"
                 );
@@ -125,7 +125,7 @@ impl Cluster {
     ) {
         let Self { hub, client, leave, stop } = self;
         while !hub.is_synced()
-            && !foreign.as_ref().is_some_and(|foreign| foreign.are_all.load(Ordering::Relaxed))
+            && !foreign.as_ref().is_some_and(|foreign| foreign.lacks_own_crd.load(Ordering::Relaxed))
         {
             if leave.run_until_cancelled(tokio::time::sleep(LOAD_POLL)).await.is_none() {
                 return;
@@ -145,10 +145,10 @@ impl Cluster {
 
     /// Each leader starts afresh, as a restarted server would.
     pub(super) async fn observe_istio(self, settings: istio::Settings, foreign: Arc<Foreign>) {
-        let on_loaded = || foreign.are_loaded.store(true, Ordering::Relaxed);
+        let on_loaded = || foreign.is_istio_loaded.store(true, Ordering::Relaxed);
         let observe = || istio::run(self.hub.clone(), self.client.clone(), settings.clone(), on_loaded);
         let forget = || {
-            foreign.are_loaded.store(false, Ordering::Relaxed);
+            foreign.is_istio_loaded.store(false, Ordering::Relaxed);
             self.hub.update(|engine, _| {
                 engine.forget_source(istio::observer::SOURCE, |kind| istio::KINDS.contains(kind));
             });
