@@ -221,7 +221,7 @@ impl Server {
         }
     }
 
-    /// For tests: makes streams share steps of any size, and panic if one would have ended otherwise.
+    /// For tests: streams share steps of any size, and panic if a spared step would have ended otherwise.
     pub fn audit_sharing(&mut self) {
         self.streams.commons.is_audited = true;
     }

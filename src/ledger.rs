@@ -202,7 +202,7 @@ impl Ledger {
             self.touched.extend(self.entries.keys());
         }
         let whole = self.absentees.is_none();
-        for object in mem::take(&mut self.touched) {
+        while let Some(object) = self.touched.pop_first() {
             let Some(entry) = self.entries.get_mut(&object) else { continue };
             let before = entry.unfinished_since;
             entry.conclude(whole, now, |notice| self.notices.push((object, notice)));

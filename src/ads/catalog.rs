@@ -111,6 +111,8 @@ struct Scope {
     version: u64,
     objects: BTreeSet<ObjectId>,
     claims: HashMap<Key, Vec<(Seniority, ObjectId)>>,
+    /// How many of `claims` are not the first on their key.
+    rival_claims: usize,
     /// The resources that name a key.
     referrers: HashMap<Key, BTreeSet<(ObjectId, Key)>>,
 }
@@ -159,6 +161,7 @@ impl Catalog {
             let claims = scope.claims.entry(item.key().clone()).or_insert_with(|| Vec::with_capacity(1));
             let claim = (object.seniority.clone(), id);
             if let Err(at) = claims.binary_search(&claim) {
+                scope.rival_claims += usize::from(!claims.is_empty());
                 claims.insert(at, claim);
             }
             for target in item.references() {
@@ -176,7 +179,9 @@ impl Catalog {
         scope.objects.remove(&id);
         for item in object.revisions().flat_map(|revision| &revision.items) {
             if let Some(claims) = scope.claims.get_mut(item.key()) {
+                let rivals = claims.len() - 1;
                 claims.retain(|(_, claimant)| *claimant != id);
+                scope.rival_claims -= rivals - claims.len().saturating_sub(1);
                 if claims.is_empty() {
                     scope.claims.remove(item.key());
                 }
@@ -224,7 +229,8 @@ impl Catalog {
 
     /// Says of a key whether some object other than `id` may give it to the namespace's proxies.
     pub(super) fn rivalry(&self, namespace: &str, id: ObjectId) -> impl Fn(&Key) -> bool + use<'_> {
-        let mut scopes = self.scopes_for(namespace);
+        let mut scopes =
+            self.scopes_for(namespace).filter(|scope| scope.rival_claims > 0 || !scope.objects.contains(&id));
         let scopes = [scopes.next(), scopes.next()];
         move |key| {
             let mut claims = scopes.into_iter().filter_map(|scope| scope?.claims.get(key)).flatten();

@@ -225,6 +225,15 @@ impl Session {
         !self.holds.is_empty() || self.channels.iter().any(Channel::has_work)
     }
 
+    /// Whether `evaluate` is sure to find nothing new after a response. To offer what is wanted leaves nothing over.
+    pub(super) fn only_awaits_answer(&self) -> bool {
+        self.touched.is_empty()
+            && self.lingering.is_empty()
+            && !self.was_unsure
+            && self.holds.is_empty()
+            && self.has_work()
+    }
+
     /// Whether the proxy is yet to ask for all of this type. Its first ACK would otherwise make an
     /// object True whose listener it has not seen.
     fn expects(&self, ty: ResourceType) -> bool {
@@ -263,13 +272,5 @@ impl Session {
 
     fn open_keys(&self, ty: ResourceType) -> impl Iterator<Item = Key> + use<'_> {
         self.channel(ty).open.keys().map(move |name| Key::new(ty, name.clone()))
-    }
-
-    fn nonce(&self, number: u64) -> String {
-        format!("{:x}-{number}", self.salt)
-    }
-
-    fn number_of(&self, nonce: &str) -> Option<u64> {
-        nonce.rsplit_once('-')?.1.parse().ok().filter(|number| self.nonce(*number) == nonce)
     }
 }

@@ -1,6 +1,7 @@
 //! State that streams have in common is held once. None of this changes what a stream does.
 
 mod map;
+mod recent;
 
 use std::{
     hash::{BuildHasher, Hash, Hasher, RandomState},
@@ -11,7 +12,10 @@ use std::{
 
 use ahash::HashMap;
 
-pub(super) use self::map::{Bases, Member, SharedMap};
+pub(super) use self::{
+    map::{Bases, Member, SharedMap},
+    recent::Recent,
+};
 
 /// A hash that is trusted as equality. Its keys are random and it never leaves the process, so
 /// unlike a digest it cannot be made to collide even in a sum.

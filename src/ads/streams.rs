@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    mem,
+    iter, mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -157,8 +157,16 @@ impl Server {
     pub fn poll(&mut self, id: StreamId, now: Instant) -> Option<Response> {
         let streams = &mut self.streams;
         let stream = streams.all.get_mut(&id).filter(|stream| stream.expires.is_none())?;
-        streams.stirred.insert(id);
-        stream.session.poll(&self.catalog, &mut streams.commons, now)
+        let response = stream.session.poll(&self.catalog, &mut streams.commons, now);
+        let session = &stream.session;
+        if !(response.is_some() && session.only_awaits_answer() && session.deadline() == stream.deadline) {
+            streams.stirred.insert(id);
+        } else if streams.commons.is_audited {
+            let mut copy = session.clone();
+            let standings = copy.evaluate(&self.catalog, &mut Commons::default());
+            assert!(standings.is_empty() && copy.only_awaits_answer(), "a response changed a standing");
+        }
+        response
     }
 
     pub fn close(&mut self, ledger: &mut Ledger, id: StreamId, now: Instant) {
@@ -181,11 +189,9 @@ impl Server {
 
     /// The streams to poll.
     pub fn take_ready(&mut self) -> Vec<StreamId> {
-        let has_work =
-            |id: &StreamId| self.streams.all.get(id).is_some_and(|stream| stream.session.has_work());
-        let ready = self.streams.ready.iter().copied().filter(has_work).collect();
-        self.streams.ready.clear();
-        ready
+        let Streams { all, ready, .. } = &mut self.streams;
+        let has_work = |id: &StreamId| all.get(id).is_some_and(|stream| stream.session.has_work());
+        iter::from_fn(|| ready.pop_first()).filter(has_work).collect()
     }
 
     /// The streams that are open.
@@ -262,7 +268,7 @@ impl Server {
 
     pub(super) fn report(&mut self, ledger: &mut Ledger) {
         let streams = &mut self.streams;
-        for id in mem::take(&mut streams.stirred) {
+        while let Some(id) = streams.stirred.pop_first() {
             let Some(stream) = streams.all.get_mut(&id) else { continue };
             for (object_id, standing) in stream.session.evaluate(&self.catalog, &mut streams.commons) {
                 let Some(object) = self.catalog.marks(object_id) else { continue };

@@ -80,6 +80,11 @@ impl Subscription {
         let was_wildcard = self.is_wildcard();
         let mut difference = Difference::default();
         match interest {
+            Interest::Change { subscribe, unsubscribe, .. }
+                if !first && subscribe.is_empty() && unsubscribe.is_empty() =>
+            {
+                return Ok(difference);
+            }
             Interest::Whole { names, .. } => {
                 self.implicit_wildcard =
                     names.is_empty() && (self.implicit_wildcard || (first && ty.is_root()));

@@ -3,7 +3,7 @@
 //! Concatenated protobuf encodings merge, so a response is a small head of its own followed by
 //! buffers that all streams share. A generated encoder would give each stream a copy.
 
-use std::sync::Arc;
+use std::{fmt, io::Write as _, sync::Arc};
 
 use bytes::{BufMut, Bytes};
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -51,6 +51,14 @@ fn put_head(buffer: &mut Vec<u8>, field: u32, length: usize) {
 fn put(buffer: &mut Vec<u8>, field: u32, value: impl AsRef<[u8]>) {
     put_head(buffer, field, value.as_ref().len());
     buffer.put_slice(value.as_ref());
+}
+
+/// For text of under 128 bytes, whose length takes one.
+fn put_short(buffer: &mut Vec<u8>, field: u32, value: impl fmt::Display) {
+    put_head(buffer, field, 0);
+    let start = buffer.len();
+    write!(buffer, "{value}").expect("writing to a vector cannot fail");
+    buffer[start - 1] = i8::try_from(buffer.len() - start).expect("it is short").cast_unsigned();
 }
 
 /// Every field number here takes one byte.
@@ -106,12 +114,32 @@ impl Body {
     }
 }
 
+/// Names one response of one stream.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Nonce {
+    pub(super) salt: u64,
+    pub(super) number: u64,
+}
+
+impl Nonce {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (salt, number) = text.rsplit_once('-')?;
+        Some(Self { salt: u64::from_str_radix(salt, 16).ok()?, number: number.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Nonce {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{}", self.salt, self.number)
+    }
+}
+
 /// One response on one stream.
 #[derive(Debug)]
 pub struct Response {
     pub(super) ty: ResourceType,
     pub(super) version: Digest,
-    pub(super) nonce: String,
+    pub(super) nonce: Nonce,
     pub(super) removed: Vec<Arc<str>>,
     pub(super) body: Arc<Body>,
     /// If not, there is no need to poll the stream again until it is woken.
@@ -130,9 +158,9 @@ impl Response {
         let is_small = size <= SMALL_BODY;
         let mut head = Vec::with_capacity(USUAL_HEAD + if is_small { size } else { 0 });
         head.put_bytes(0, PREFIX);
-        put(&mut head, VERSION, self.version.to_string());
+        put_short(&mut head, VERSION, self.version);
         put(&mut head, TYPE_URL, self.ty.url());
-        put(&mut head, NONCE, self.nonce);
+        put_short(&mut head, NONCE, self.nonce);
         for name in &self.removed {
             put(&mut head, REMOVED, &**name);
         }

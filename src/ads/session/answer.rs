@@ -8,6 +8,7 @@ use crate::{
         catalog::Catalog,
         channel::{Flight, Open, Refused},
         request::{Interest, Request},
+        wire::Nonce,
     },
     resource::{Digest, Key, ResourceType},
 };
@@ -22,11 +23,8 @@ impl Session {
         now: Instant,
     ) {
         let ty = request.ty;
-        let Some(flight) =
-            self.number_of(&request.nonce).and_then(|number| self.channel_mut(ty).land(number))
-        else {
-            return;
-        };
+        let nonce = Nonce::parse(&request.nonce).filter(|nonce| nonce.salt == self.salt);
+        let Some(flight) = nonce.and_then(|nonce| self.channel_mut(ty).land(nonce.number)) else { return };
         let took_version = match &request.interest {
             Interest::Whole { version, .. } => *version == flight.version.to_string(),
             Interest::Change { .. } => true,

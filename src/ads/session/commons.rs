@@ -7,14 +7,11 @@
 
 use std::{
     any::Any,
-    collections::hash_map::Entry,
     hash::Hash,
     mem,
     sync::Arc,
     time::{Duration, Instant},
 };
-
-use ahash::HashMap;
 
 use super::Session;
 use crate::{
@@ -22,7 +19,7 @@ use crate::{
         catalog::Catalog,
         channel::{OpenNames, Traffic},
         item::{Item, Revision},
-        sharing::{Bases, Copies, Print},
+        sharing::{Bases, Copies, Print, Recent},
         wire::{Bodies, Body},
     },
     ledger::ObjectId,
@@ -44,8 +41,6 @@ const MAX_KEPT_BYTES: usize = 64 << 20;
 struct Outcome {
     after: Session,
     result: Box<dyn Any + Send>,
-    size: usize,
-    is_wanted: bool,
 }
 
 #[derive(Default)]
@@ -55,11 +50,9 @@ pub(in crate::ads) struct Commons {
     pub(super) chosen: Bases<ObjectId, Arc<Revision>>,
     names: Bases<Arc<str>, ()>,
     open: Copies<OpenNames>,
-    outcomes: HashMap<Print, Outcome>,
-    size: usize,
-    /// By address, each with whether it is still wanted.
-    kept: HashMap<usize, (Arc<Body>, bool)>,
-    kept_bytes: usize,
+    outcomes: Recent<Print, Outcome>,
+    /// By address.
+    kept: Recent<usize, Arc<Body>>,
     pub(in crate::ads) expires: Option<Instant>,
     /// For tests: steps of any size are shared, and each outcome that is taken is checked.
     pub(in crate::ads) is_audited: bool,
@@ -70,27 +63,21 @@ pub(in crate::ads) struct Commons {
 impl Commons {
     pub(in crate::ads) fn tick(&mut self, now: Instant) {
         if self.expires.take_if(|at| *at <= now).is_some() {
-            self.outcomes.retain(|_, outcome| mem::take(&mut outcome.is_wanted));
-            self.outcomes.shrink_to_fit();
-            self.size = self.outcomes.values().map(|outcome| outcome.size).sum();
-            self.kept.retain(|_, (_, is_wanted)| mem::take(is_wanted));
-            self.kept_bytes = self.kept.values().map(|(body, _)| body.size()).sum();
+            self.outcomes.drop_unused();
+            self.kept.drop_unused();
         }
-        if !(self.outcomes.is_empty() && self.kept.is_empty()) {
+        if self.outcomes.size() + self.kept.size() > 0 {
             self.expires.get_or_insert(now + LIFETIME);
         }
     }
 
     /// For a stream's first response of a type, which the next stream to connect will want too.
     pub(super) fn keep(&mut self, body: &Arc<Body>) {
-        match self.kept.entry(Arc::as_ptr(body).addr()) {
-            Entry::Occupied(mut kept) => kept.get_mut().1 = true,
-            Entry::Vacant(place) if body.size() > 0 && self.kept_bytes + body.size() <= MAX_KEPT_BYTES => {
-                self.kept_bytes += body.size();
-                place.insert((body.clone(), true));
-            }
-            Entry::Vacant(_) => {}
+        let (address, size) = (Arc::as_ptr(body).addr(), body.size());
+        if size > 0 && self.kept.size() + size <= MAX_KEPT_BYTES {
+            self.kept.add(address, body.clone(), size);
         }
+        self.kept.get(&address);
     }
 }
 
@@ -138,13 +125,12 @@ impl Session {
         let (mut own, moments) = (Own::default(), self.moments);
         self.swap_own(&mut own);
         let key = Print::of(&(&*self, catalog.version_for(&self.node.namespace), inputs));
-        let result = if let Some(Outcome { after, result, is_wanted, .. }) = commons.outcomes.get_mut(&key) {
-            *is_wanted = true;
+        let result = if let Some(Outcome { after, result }) = commons.outcomes.get(&key) {
             let result: &T = result.downcast_ref().expect("the key names the step");
             if commons.is_audited {
                 let own_result = step(self);
                 assert!(
-                    Print::of(&(&*self, own_result)) == Print::of(&(&*after, result)),
+                    Print::of(&(&*self, own_result)) == Print::of(&(after, result)),
                     "a shared step differs"
                 );
             }
@@ -154,14 +140,11 @@ impl Session {
         } else {
             let result = step(self);
             self.share_collections(commons);
-            if commons.size >= MAX_SIZE {
-                (commons.outcomes, commons.size) = Default::default();
+            if commons.outcomes.size() >= MAX_SIZE {
+                commons.outcomes = Recent::default();
             }
-            let (after, size) = (self.clone(), size + BARE_SESSION);
-            commons.size += size;
-            commons
-                .outcomes
-                .insert(key, Outcome { after, result: Box::new(result.clone()), size, is_wanted: false });
+            let outcome = Outcome { after: self.clone(), result: Box::new(result.clone()) };
+            commons.outcomes.add(key, outcome, size + BARE_SESSION);
             result
         };
         self.swap_own(&mut own);

@@ -1,6 +1,6 @@
 //! What the proxy may have that it should drop, and whose that is.
 
-use ahash::HashMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use super::Session;
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 
 /// The objects of which the proxy may have something that it should drop, each with the resource
 /// that it cannot drop, if there is one.
-pub(super) type Leftovers = HashMap<ObjectId, Option<Key>>;
+pub(super) type Leftovers = BTreeMap<ObjectId, Option<Key>>;
 
 impl Session {
     /// Whether what the proxy brought from an earlier stream could be from an earlier generation.
@@ -49,15 +49,21 @@ impl Session {
     }
 
     pub(super) fn find_stranded(&self, catalog: &Catalog) -> Option<Key> {
-        let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
+        let stays = self.stays_for_good(catalog);
         let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
         open.filter(|key| self.is_unknown_leftover(catalog, key, &self.channel(key.ty).open[&key.name])).find(
             |key| {
-                in_use.contains(key)
-                    || (is_stalled && key.ty == ResourceType::Cluster)
+                stays(key)
                     || self.channel(key.ty).possible(&key.name).any(|item| self.is_held_up(catalog, item))
             },
         )
+    }
+
+    /// Says of a resource whether the proxy needs it until somebody edits something.
+    fn stays_for_good(&self, catalog: &Catalog) -> impl Fn(&Key) -> bool {
+        let in_use = LazyCell::new(move || self.in_use_for_good(catalog));
+        let is_stalled = LazyCell::new(move || self.is_routing_stalled(catalog));
+        move |key| in_use.contains(key) || (key.ty == ResourceType::Cluster && *is_stalled)
     }
 
     fn is_unknown_leftover(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
@@ -67,7 +73,7 @@ impl Session {
     /// Also says whether the proxy may have leftovers whose owner we cannot tell.
     pub(super) fn leftovers(&self, catalog: &Catalog) -> (Leftovers, bool) {
         let mut leftovers = Leftovers::default();
-        let (in_use, is_stalled) = (self.in_use_for_good(catalog), self.is_routing_stalled(catalog));
+        let stays = self.stays_for_good(catalog);
         let mut unsure = (self.resumed || self.was_interrupted) && self.expects_any();
         for channel in &self.channels {
             unsure |= channel.declared.is_some();
@@ -78,8 +84,7 @@ impl Session {
                 for owner in channel.possible(name).filter_map(|item| item.owner) {
                     if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
                         let pinned = wanted.is_none()
-                            && (in_use.contains(&key)
-                                || (is_stalled && key.ty == ResourceType::Cluster)
+                            && (stays(&key)
                                 || (!channel.can_remove(name) && self.is_referred_to(catalog, &key)));
                         for id in [owner].into_iter().chain(catalog.heir_of(owner)) {
                             let cause = leftovers.entry(id).or_default();

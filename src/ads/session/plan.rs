@@ -9,7 +9,7 @@ use crate::{
         channel::{Channel, Flight, Offer},
         item::{Item, same},
         sharing::Shared,
-        wire::{self, Protocol, Response},
+        wire::{self, Nonce, Protocol, Response},
     },
     resource::{Digest, ResourceType},
     text,
@@ -201,7 +201,7 @@ impl Session {
         self.channel_mut(ty).launch(Flight { number, version, sent: now }, body.clone());
         let is_idle = |other: &Channel| other.ty == ty || !(other.has_work() || other.stuck.is_some());
         let more_may_follow = !(self.holds.is_empty() && self.channels.iter().all(is_idle));
-        Response { ty, version, nonce: self.nonce(number), removed, body, more_may_follow }
+        Response { ty, version, nonce: Nonce { salt: self.salt, number }, removed, body, more_may_follow }
     }
 
     fn offer(&mut self, ty: ResourceType, plan: &Plan, number: u64) {

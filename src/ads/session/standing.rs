@@ -233,6 +233,9 @@ impl Session {
     }
 
     fn finish_warming(&mut self, catalog: &Catalog) {
+        if self.warming.is_empty() && self.replaced.is_empty() {
+            return;
+        }
         let (mut warming, mut replaced) = (mem::take(&mut self.warming), mem::take(&mut self.replaced));
         for key in warming
             .extract_if(.., |key| self.is_in_effect(catalog, key, false, MAX_DEPTH))
