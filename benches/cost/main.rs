@@ -27,6 +27,7 @@ use self::{
     api::Api,
     report::{Goal, Report, name, rounded},
     run::{Contender, Figures, Run},
+    usage::Machine,
     workload::World,
 };
 
@@ -138,7 +139,7 @@ fn main() {
     let files = rlimit::increase_nofile_limit(u64::MAX).unwrap();
     assert!(files > 11_000, "10,000 proxies need a higher `ulimit -Hn` than {files}");
 
-    let (mut report, mut compared) = (Report::default(), Vec::new());
+    let (mut report, mut compared, machine) = (Report::default(), Vec::new(), Machine::now());
     for (part, protocol) in [("sotw", Protocol::StateOfTheWorld), ("delta", Protocol::Delta)] {
         if wants(part) {
             let world = World::standard(protocol);
@@ -168,6 +169,7 @@ fn main() {
     if let Some(writes) = idle.map(|idle| idle.join().unwrap()) {
         report.compare("Status writes when idle", "writes", writes, ("minute", 1.0), Goal::AtMost(0.0));
     }
+    report.note(machine.disturbance());
     println!("{report}");
     if named.is_empty() {
         fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"), plot::svg(&compared))

@@ -1,4 +1,4 @@
-//! What Linux says that a process has used.
+//! What Linux says that a process, or the machine, has used.
 
 use std::{fs, thread::sleep, time::Duration};
 
@@ -36,5 +36,31 @@ impl Usage {
             sleep(Duration::from_millis(500));
             self.cpu() <= before + TICK
         });
+    }
+}
+
+/// The time that a virtual machine's cores have worked, and have waited for the host to let them.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine {
+    worked: f64,
+    waited: f64,
+}
+
+impl Machine {
+    pub(crate) fn now() -> Self {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|n| n.parse().unwrap()).collect();
+        let [user, nice, system, _idle, _io, irq, softirq, steal] = ticks[..] else { panic!("{stat}") };
+        Self { worked: user + nice + system + irq + softirq, waited: steal }
+    }
+
+    /// A sentence on how far to trust the times taken since.
+    pub(crate) fn disturbance(self) -> String {
+        let now = Self::now();
+        let (worked, waited) = (now.worked - self.worked, now.waited - self.waited);
+        format!(
+            "The host withheld {:.1}% of the CPU time that was asked for.",
+            100.0 * waited / (worked + waited)
+        )
     }
 }

@@ -32,7 +32,7 @@ use std::{
 
 use rollcall::ads::Protocol;
 
-use self::{api::Api, round::Soak, support::process::Server, workload::World};
+use self::{api::Api, round::Soak, support::process::Server, usage::Machine, workload::World};
 
 fn component(variable: &str) -> Command {
     Command::new(env::var_os(variable).expect("run it as: tests/real.sh --bench soak"))
@@ -57,12 +57,13 @@ fn main() -> ExitCode {
     command.env("KUBECONFIG", api.cluster.kubeconfig("server"));
     let mut soak = Soak::start(api, Server::start(command), world);
 
-    let (start, mut rounds) = (Instant::now(), Vec::new());
+    let (start, machine, mut rounds) = (Instant::now(), Machine::now(), Vec::new());
     checks::print_heading();
     while rounds.len() < 2 || start.elapsed() < length {
         let round = soak.round();
         checks::print_round(rounds.len() + 1, &round);
         rounds.push(round);
     }
+    println!("\n{}", machine.disturbance());
     if checks::judge(&soak, &rounds, start.elapsed()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
