@@ -8,7 +8,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use self::member::Member;
@@ -25,6 +25,9 @@ use crate::{
     proto::replica::{Guidance, Update},
     text,
 };
+
+/// A member that has only lost the API server goes on taking proxies while nobody leads, and says so at once.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 
 pub(super) struct Merge {
     me: Arc<str>,
@@ -49,7 +52,8 @@ impl Merge {
         let mut merge = Self { me, settings, until: now, members: BTreeMap::new(), seating, stale: None };
         for id in merge.seating.0.keys().cloned().collect::<Vec<_>>() {
             // Until the Leases say otherwise.
-            merge.members.insert(id.clone(), Member { presence: Some(Presence::Fresh), ..Member::default() });
+            let (presence, answer_due) = (Some(Presence::Fresh), Some(now + TIME_TO_ANSWER));
+            merge.members.insert(id.clone(), Member { presence, answer_due, ..Member::default() });
             merge.await_proxies_of(&id, ledger, now);
         }
         merge.seating.0.insert(merge.me.clone(), Table { heard: Some(now), ..Table::default() });
@@ -143,7 +147,7 @@ impl Merge {
 
     pub(super) fn hang_up(&mut self, ledger: &mut Ledger, id: &str, now: Instant) {
         let Some(member) = self.members.get_mut(id) else { return };
-        member.outbox = None;
+        (member.outbox, member.answer_due) = (None, None);
         if !mem::replace(&mut member.has_failed, true) {
             self.stale = None;
         }

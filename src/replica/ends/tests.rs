@@ -52,17 +52,40 @@ impl Member {
         self.replicas.follow_leases(&mut self.ledger, &outlook, now);
     }
 
-    /// Leads at second 60, with the leader's Lease last seen to change at `renewed`. Returns whether it
-    /// would count without the leader's proxies.
-    fn counts_at_once(mut self, renewed: u64) -> bool {
+    /// Leads from second 60, with the leader's Lease last seen to change at `renewed`.
+    fn take_over(&mut self, renewed: u64) {
         let lease = Membership { presence: Presence::Lapsed, unchanged_since: self.at(renewed) };
         let (now, members) = (self.at(60), [(LEADER.into(), lease)].into());
         let outlook = Outlook { term_end: Some(self.at(72)), members, is_stale: false };
         self.replicas.end_uplink(self.link);
         self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+    }
+
+    /// Whether it would count without the leader's proxies.
+    fn counts(&mut self, second: u64) -> bool {
+        let now = self.at(second);
         self.replicas.settle(&mut self.ledger, [].into(), now);
         self.replicas.is_whole()
     }
+
+    /// The same, as soon as the old leader has refused its call.
+    fn counts_at_once(mut self, renewed: u64) -> bool {
+        self.take_over(renewed);
+        let now = self.at(60);
+        self.replicas.hang_up(&mut self.ledger, LEADER, now);
+        self.counts(60)
+    }
+}
+
+#[test]
+fn a_lapsed_leader_is_given_time_to_say_that_it_has_new_proxies() {
+    let mut member = Member::new();
+    member.answer(30, &[], Some(0));
+    member.exchange(30, 30);
+    member.take_over(30);
+    assert!(!member.counts(61));
+    assert_eq!(member.replicas.deadline(), Some(member.at(62)));
+    assert!(member.counts(62));
 }
 
 #[test]

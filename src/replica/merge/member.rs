@@ -17,6 +17,8 @@ pub(super) struct Member {
     /// `Some` from its first answer to the end of the call.
     pub(super) mirror: Option<Mirror>,
     pub(super) has_failed: bool,
+    /// Until when a new leader waits for its answer even if its Lease has lapsed.
+    pub(super) answer_due: Option<Instant>,
     /// When those that had already disconnected from it lose their places.
     pub(super) closed_seats_end: Option<Instant>,
     /// When the rest do, if its process has ended.
@@ -35,15 +37,15 @@ impl Member {
         match self.presence {
             _ if self.mirror.is_some() => None,
             Some(Presence::Fresh) if self.has_failed => Some(Doubt::Silent(say("Replica", " is silent."))),
-            Some(Presence::Fresh) => Some(Doubt::Awaiting(say("Waiting for replica", " to report."))),
+            Some(presence) if presence == Presence::Fresh || self.answer_due.is_some() => {
+                Some(Doubt::Awaiting(say("Waiting for replica", " to report.")))
+            }
             _ if !may_have_proxies => None,
             Some(Presence::Lapsed) => Some(Doubt::Silent(say(
                 "Replica",
                 " is silent, and not all of its proxies have reconnected elsewhere.",
             ))),
-            Some(Presence::Abandoned) | None => {
-                Some(Doubt::Awaiting(say("Waiting for the proxies of replica", " to reconnect.")))
-            }
+            _ => Some(Doubt::Awaiting(say("Waiting for the proxies of replica", " to reconnect."))),
         }
     }
 }

@@ -75,6 +75,9 @@ impl Merge {
                 continue;
             };
             let is_due = |end: &mut Option<Instant>| end.take_if(|end| *end <= now).is_some();
+            if is_due(&mut member.answer_due) {
+                self.stale = None;
+            }
             let [all, closed, unknown] =
                 [&mut member.seats_end, &mut member.closed_seats_end, &mut member.unknown_seats_end]
                     .map(is_due);
@@ -100,7 +103,9 @@ impl Merge {
     pub(in crate::replica) fn deadline(&self) -> Option<Instant> {
         let unheard = self.members.values().filter(|member| member.mirror.is_none());
         unheard
-            .flat_map(|member| [member.closed_seats_end, member.seats_end, member.unknown_seats_end])
+            .flat_map(|member| {
+                [member.answer_due, member.closed_seats_end, member.seats_end, member.unknown_seats_end]
+            })
             .flatten()
             .min()
     }
