@@ -12,6 +12,7 @@ mod proxies;
 mod specs;
 
 use std::{
+    collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     panic::catch_unwind,
@@ -25,6 +26,9 @@ use self::{api::Api, checks::Broken, links::Link, process::Process, proxies::Mem
 const TICK: Duration = Duration::from_millis(500);
 const OBJECTS: usize = 3;
 const PROXIES: usize = 4;
+
+/// An object's UID, and a generation of it.
+type Generation = (String, i64);
 
 /// A fault that Istio's version of this feature had, put in at the edge of the real code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +60,7 @@ struct Sim {
     restarts: Vec<Instant>,
     links: Vec<Link>,
     fleet: Vec<Member>,
+    been_true: BTreeSet<Generation>,
     /// How many status writes the events so far could justify.
     write_budget: usize,
     broken: Option<Broken>,
@@ -77,6 +82,7 @@ impl Sim {
             slots: (0..replicas).map(|_| None).collect(),
             restarts: vec![now; replicas],
             links: Vec::new(),
+            been_true: BTreeSet::new(),
             write_budget: 0,
             broken: None,
             is_verbose,

@@ -72,11 +72,12 @@ impl Sim {
         if status.reason_at(object.meta.generation) != Some(Reason::UpToDate) {
             return;
         }
-        let obliged = self
-            .fleet
-            .iter()
-            .enumerate()
-            .filter(|(_, member)| member.serving_since.is_some_and(|since| since < object.edited));
+        let generation = (object.meta.uid.clone(), object.meta.generation);
+        self.been_true.insert(generation.clone());
+        let obliged = self.fleet.iter().enumerate().filter(|(_, member)| {
+            member.serving_since.is_some_and(|since| since < object.edited)
+                && !member.set_back.contains(&generation)
+        });
         let mut wrongs = obliged.filter_map(|(at, member)| {
             // A replica cannot tell whose leftovers a proxy brings to it, nor those of an object that it never knew.
             let excess = || {

@@ -21,7 +21,7 @@ use rollcall::{
 };
 
 use super::{
-    Lane, Plant, Sim,
+    Generation, Lane, Plant, Sim,
     api::{Api, Change, Object},
     specs::validated,
 };
@@ -88,6 +88,10 @@ impl Process {
 
     pub(super) fn reaches(&self, api: &Api, now: Instant) -> bool {
         now >= self.without_api_until.max(api.down_until)
+    }
+
+    pub(super) fn has_seen(&self, (uid, generation): &Generation) -> bool {
+        self.known.get(uid) >= Some(generation)
     }
 
     fn take(&mut self, Object { meta, spec, .. }: Object, past: Past, now: Instant) {

@@ -1,7 +1,7 @@
 //! The model proxies, their streams, and which of them a True has to cover.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,7 +15,7 @@ use rollcall::{
 };
 
 use super::{
-    Lane, Plant, Sim,
+    Generation, Lane, Plant, Sim,
     specs::{REFUSED_BY_NAME, REFUSED_NAMELESS},
 };
 use crate::world::{BOTH, decode};
@@ -30,8 +30,6 @@ const NEXT_RENEWAL: Duration = Duration::from_secs(8);
 
 struct Connection {
     slot: usize,
-    /// When it was made, if a partition kept that from the other replicas.
-    unheard: Option<Instant>,
     /// One, unless the fault of counting each type is planted.
     streams: BTreeMap<Option<ResourceType>, StreamId>,
     requests: VecDeque<Ask>,
@@ -44,6 +42,8 @@ pub(super) struct Member {
     pub(super) zone: &'static str,
     pub(super) proxy: Proxy,
     connection: Option<Connection>,
+    /// Where and when it last connected, if a partition kept that from the other replicas.
+    unheard: Option<(usize, Instant)>,
     pub(super) away_until: Instant,
     pub(super) stalled_until: Instant,
     left: Instant,
@@ -51,6 +51,8 @@ pub(super) struct Member {
     pub(super) serving_since: Option<Instant>,
     /// It has come to a replica with config of which that replica cannot know the owner.
     pub(super) has_moved: Option<Instant>,
+    /// The documented limit: generations that were True when it moved to a replica that had yet to see them.
+    pub(super) set_back: BTreeSet<Generation>,
 }
 
 impl Member {
@@ -71,11 +73,13 @@ impl Member {
             zone,
             proxy,
             connection: None,
+            unheard: None,
             away_until: now,
             stalled_until: now,
             left: now,
             serving_since: None,
             has_moved: None,
+            set_back: BTreeSet::new(),
         }
     }
 
@@ -118,12 +122,8 @@ impl Sim {
     /// has run on, got no proxy in between.
     pub(super) fn excuse_the_unheard(&mut self, slot: usize) {
         for member in &mut self.fleet {
-            let unheard = member
-                .connection
-                .as_ref()
-                .filter(|connection| connection.slot == slot)
-                .and_then(|connection| connection.unheard);
-            member.serving_since.take_if(|_| unheard.is_some_and(|since| self.now < since + NEXT_RENEWAL));
+            let is_unheard = |(at, since)| at == slot && self.now < since + NEXT_RENEWAL;
+            member.serving_since.take_if(|_| member.unheard.is_some_and(is_unheard));
         }
     }
 
@@ -177,23 +177,20 @@ impl Sim {
             return;
         }
         let id = process.id.clone();
-        let unheard =
-            self.slots.iter().flatten().any(|any| self.now < any.without_peers_until).then_some(self.now);
+        let unseen: Vec<_> = self.been_true.iter().filter(|it| !process.has_seen(it)).cloned().collect();
+        let is_unheard = self.slots.iter().flatten().any(|any| self.now < any.without_peers_until);
         self.note(format_args!("p{index} connects to {id}"));
         if self.fleet[index].hides_something() {
             self.restart_proxy(index);
         }
         let member = &mut self.fleet[index];
         member.has_moved = Some(self.now);
+        member.unheard = is_unheard.then_some((slot, self.now));
+        member.set_back.extend(unseen);
         member.serving_since.get_or_insert(self.now);
         let requests = member.proxy.connect().into();
-        member.connection = Some(Connection {
-            slot,
-            unheard,
-            streams: BTreeMap::new(),
-            requests,
-            responses: VecDeque::new(),
-        });
+        member.connection =
+            Some(Connection { slot, streams: BTreeMap::new(), requests, responses: VecDeque::new() });
         self.deliver_request(index);
     }
 
