@@ -81,6 +81,27 @@ fn an_edit_made_while_the_proxy_or_the_server_was_away_drops_no_request() {
 }
 
 #[test]
+fn a_returning_proxy_gets_endpoints_for_a_cluster_that_an_edit_has_overtaken() {
+    for protocol in BOTH {
+        let mut world = World::new();
+        world.put("x", &chain("l", 80, "r", "c"));
+        let envoy = world.join("a", protocol);
+        world.refuse(envoy, &[cluster("c", 3)], Fault::Named("no".into()));
+        world.crash();
+        // Its listener waits for the clusters' answer, and until then what the proxy routes to is unknown.
+        world.put("y", &chain("l", 80, "r", "other"));
+        world.put("x", &[eds_cluster("c", 2), endpoints("c", 1)]);
+        world.stall(envoy, true);
+        world.connect(envoy);
+        world.put("x", &[cluster("c", 3)]);
+        world.pass(SECOND);
+        world.stall(envoy, false);
+        world.pass(5 * SECOND);
+        world.expect("x", "3 Rejected");
+    }
+}
+
+#[test]
 fn a_listener_renamed_on_its_address_goes_in_one_response_and_comes_back_on_a_nack() {
     for protocol in BOTH {
         let mut world = World::new();

@@ -140,7 +140,10 @@ impl Session {
     /// asks for no clusters, or does not answer for theirs, it is rather waiting for them.
     fn may_be_in_use(&self, catalog: &Catalog, key: &Key) -> bool {
         let clusters = self.channel(Cluster);
-        let mut unanswered = clusters.open.values().filter_map(|open| open.offer.as_ref()?.item.as_ref());
+        // If it refuses a later response, it still warms the overtaken one, and keeps back its NACK meanwhile.
+        let mut unanswered = (clusters.open.values())
+            .filter_map(|open| Some(open.offer.as_ref()?.item.iter().chain(&open.maybe)))
+            .flatten();
         let awaited = self.stage != Stage::Opening
             && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
         self.has_unknown_routing() && !awaited && !self.is_referred_to(catalog, key)
