@@ -65,7 +65,7 @@ impl Sim {
         let (until, exit, roll, now) = (self.soon(1..45), self.soon(0..5), self.rng.u8(..16), self.now);
         let Some(process) = &mut self.slots[slot] else { return };
         self.write_budget += 2 * OBJECTS;
-        let (id, lasting) = (process.id.clone(), until - now);
+        let (id, renewed, lasting) = (process.id.clone(), process.renewed, until - now);
         let what = match roll {
             0..3 => "is killed",
             3..6 => {
@@ -99,7 +99,7 @@ impl Sim {
         if roll < 3 {
             self.end_process(slot);
         } else if matches!(roll, 6..10 | 12) {
-            self.excuse_the_unheard(slot);
+            self.excuse_the_unheard(slot, renewed);
         }
     }
 

@@ -14,7 +14,7 @@ use rollcall::{
     object::Meta,
     replica::{
         Presence, Replicas,
-        election::{Election, MEMBER_PREFIX},
+        election::{self, Election, MEMBER_PREFIX},
     },
     status::{self, Outcome, Write},
     store::revisions::REVIEW_DELAY,
@@ -39,6 +39,8 @@ pub(super) struct Process {
     pub(super) cursor: Option<usize>,
     is_loaded: bool,
     joined: Option<Instant>,
+    /// When it last wrote its own Lease.
+    pub(super) renewed: Instant,
     pub(super) is_admitted: bool,
     /// When it next reads what is stored, as it does at the start of each term.
     review_at: Option<Instant>,
@@ -69,6 +71,7 @@ impl Process {
             cursor: None,
             is_loaded: false,
             joined: None,
+            renewed: now,
             is_admitted: false,
             review_at: Some(now),
             writes: Vec::new(),
@@ -146,6 +149,9 @@ impl Process {
                 self.election.observe(lease, record.clone(), now, stamp);
             }
             while let Some(write) = (!is_echo).then(|| self.election.poll(now, stamp)).flatten() {
+                if matches!(write, election::Write::Member) {
+                    self.renewed = now;
+                }
                 api.write_lease(&self.id, &self.lease, write, stamp);
             }
         }
@@ -203,6 +209,9 @@ impl Sim {
             // It wakes to its old view before any news comes.
             process.engine.follow_leases(&process.election.outlook(now), now);
         }
+        if process.engine.is_following() {
+            process.review_at = Some(now);
+        }
         let reaches_api = process.reaches(&self.api, now);
         if reaches_api && process.cursor.is_none() && now >= process.watch_stalled_until {
             process.list(&self.api, now);
@@ -220,9 +229,7 @@ impl Sim {
         process.engine.follow_leases(&outlook, now);
         process.engine.settle(now);
         process.election.vouch_for(&linked, now);
-        if term.is_none() {
-            process.review_at = Some(now);
-        } else if reaches_api {
+        if term.is_some() && reaches_api {
             process.keep_state(&mut self.api, now);
         }
         if process.election.has_joined() {
@@ -250,7 +257,7 @@ impl Sim {
             let collected = if self.rng.u8(..30) == 0 { self.soon(9000..9001) } else { self.soon(0..20) };
             self.api.garbage.push((collected, process.lease));
         }
-        self.excuse_the_unheard(slot);
+        self.excuse_the_unheard(slot, process.renewed);
         self.lose_connections(slot);
         self.excuse_the_uncounted();
     }

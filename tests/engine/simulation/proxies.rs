@@ -25,8 +25,8 @@ const HOMES: [(&str, &str); super::PROXIES] =
     [("default", "east"), ("default", "west"), ("shop", "east"), ("default", "east")];
 /// A proxy that is away for less than this is within its grace, however late its new stream is heard of.
 const BRIEF_ABSENCE: Duration = Duration::from_secs(4);
-
-const NEXT_RENEWAL: Duration = Duration::from_secs(8);
+/// Only a renewal that comes later than this after a replica's last word shows that it has run on.
+const TELLING_RENEWAL: Duration = Duration::from_secs(3);
 
 struct Connection {
     slot: usize,
@@ -120,9 +120,9 @@ impl Sim {
 
     /// The documented assumption: a replica that is out of touch, and fails before its Lease shows that it
     /// has run on, got no proxy in between.
-    pub(super) fn excuse_the_unheard(&mut self, slot: usize) {
+    pub(super) fn excuse_the_unheard(&mut self, slot: usize, renewed: Instant) {
         for member in &mut self.fleet {
-            let is_unheard = |(at, since)| at == slot && self.now < since + NEXT_RENEWAL;
+            let is_unheard = |(at, since)| at == slot && renewed <= since + TELLING_RENEWAL;
             member.serving_since.take_if(|_| member.unheard.is_some_and(is_unheard));
         }
     }
