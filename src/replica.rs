@@ -128,12 +128,13 @@ impl Replicas {
 
     /// Starts, extends or ends a term.
     pub fn follow_leases(&mut self, ledger: &mut Ledger, outlook: &Outlook, now: Instant) {
+        self.seating.note_renewals(&outlook.members);
         match outlook.term_end {
             Some(until) => self.lead(ledger, until, &outlook.members, now),
             None => self.step_down(ledger),
         }
         if !self.has_leader() {
-            self.seating.age(outlook);
+            self.seating.age(&outlook.members);
         }
         if outlook.is_stale && !self.is_leading() {
             self.lost_sight = Some(now);

@@ -70,11 +70,12 @@ impl Merge {
     }
 
     pub(super) fn set_members(&mut self, leases: &Members, now: Instant) {
+        self.seating.note_renewals(leases);
         let ids: BTreeSet<_> = self.members.keys().chain(leases.keys()).cloned().collect();
         for id in ids {
             let (member, lease) = (self.members.entry(id.clone()).or_default(), leases.get(&id));
             let table = self.seating.0.entry(id.clone()).or_default();
-            let lost_track = member.mirror.is_none() && lease.is_some_and(|lease| table.age(lease));
+            let lost_track = member.mirror.is_none() && table.age();
             let presence = lease.map(|lease| lease.presence);
             if mem::replace(&mut member.presence, presence) == presence && !lost_track {
                 continue;

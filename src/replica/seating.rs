@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Membership, Outlook};
+use super::Members;
 use crate::{ads, ledger::Ledger, proto::replica as wire};
 
 /// If its Lease may have been renewed this long after its last word, a member may have run on unheard.
@@ -23,6 +23,8 @@ pub(super) struct Table {
     pub(super) seats: BTreeMap<Arc<str>, bool>,
     /// When these were last known to be all. `None` if the replica has run on unheard.
     pub(super) heard: Option<Instant>,
+    /// When its Lease was last seen to change. The Lease may be gone by the time that its silence is noticed.
+    pub(super) renewed: Option<Instant>,
     /// The replica is alive, and its changes come through the leader.
     pub(super) is_relayed: bool,
 }
@@ -38,8 +40,8 @@ impl Table {
     }
 
     /// For a member that is not being heard. Returns whether this shows that it may have other proxies by now.
-    pub(super) fn age(&mut self, lease: &Membership) -> bool {
-        self.heard.take_if(|heard| lease.unchanged_since > *heard + UNHEARD).is_some()
+    pub(super) fn age(&mut self) -> bool {
+        self.heard.take_if(|heard| self.renewed > Some(*heard + UNHEARD)).is_some()
     }
 
     pub(super) fn has_namespace(&self, namespace: &str) -> bool {
@@ -60,10 +62,16 @@ impl Seating {
         }
     }
 
+    pub(super) fn note_renewals(&mut self, leases: &Members) {
+        for (id, table) in &mut self.0 {
+            table.renewed = leases.get(id).map(|lease| lease.unchanged_since).or(table.renewed);
+        }
+    }
+
     /// Keeps track of what we do not know, while no leader tells us anything.
-    pub(super) fn age(&mut self, outlook: &Outlook) {
-        for (id, lease) in &outlook.members {
-            self.0.entry(id.clone()).or_default().age(lease);
+    pub(super) fn age(&mut self, leases: &Members) {
+        for id in leases.keys() {
+            self.0.entry(id.clone()).or_default().age();
         }
     }
 

@@ -52,6 +52,15 @@ impl Member {
         self.replicas.follow_leases(&mut self.ledger, &outlook, now);
     }
 
+    /// Sees the leader's Lease as last changed at `renewed`, or gone. It leads if it is given a term's end.
+    fn see_lease(&mut self, second: u64, renewed: Option<u64>, term_end: Option<u64>) {
+        let lease = |renewed| Membership { presence: Presence::Fresh, unchanged_since: self.at(renewed) };
+        let members = renewed.map(|renewed| (LEADER.into(), lease(renewed))).into_iter().collect();
+        let outlook = Outlook { term_end: term_end.map(|end| self.at(end)), members, is_stale: false };
+        let now = self.at(second);
+        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+    }
+
     /// Leads from second 60, with the leader's Lease last seen to change at `renewed`.
     fn take_over(&mut self, renewed: u64) {
         let lease = Membership { presence: Presence::Lapsed, unchanged_since: self.at(renewed) };
@@ -86,6 +95,37 @@ fn a_lapsed_leader_is_given_time_to_say_that_it_has_new_proxies() {
     assert!(!member.counts(61));
     assert_eq!(member.replicas.deadline(), Some(member.at(62)));
     assert!(member.counts(62));
+}
+
+#[test]
+fn a_leader_that_renews_unheard_and_then_resigns_may_have_had_new_proxies() {
+    for (renewed, counts) in [(1, true), (4, false)] {
+        let mut member = Member::new();
+        member.answer(0, &[], Some(0));
+        member.exchange(0, 0);
+        member.see_lease(4, Some(renewed), None);
+        member.see_lease(5, None, None);
+        member.see_lease(5, None, Some(17));
+        assert_eq!(member.counts(5), counts, "renewed at {renewed}");
+        assert!(member.counts(60));
+    }
+}
+
+#[test]
+fn so_may_a_member_whose_lease_goes_before_its_silence_is_noticed() {
+    for (renewed, counts) in [(1, true), (4, false)] {
+        // The two have changed places.
+        let mut leader = Member::new();
+        let (start, later) = (leader.at(0), leader.at(6));
+        leader.see_lease(0, Some(0), Some(12));
+        assert!(leader.replicas.call(LEADER));
+        leader.replicas.handle_update(&mut leader.ledger, LEADER, Update::default(), start).unwrap();
+        leader.see_lease(4, Some(renewed), Some(12));
+        leader.see_lease(5, None, Some(12));
+        leader.replicas.hang_up(&mut leader.ledger, LEADER, later);
+        assert_eq!(leader.counts(6), counts, "renewed at {renewed}");
+        assert!(leader.counts(60));
+    }
 }
 
 #[test]

@@ -48,6 +48,7 @@ impl Merge {
     pub(super) fn await_proxies_of(&mut self, id: &Arc<str>, ledger: &Ledger, now: Instant) {
         let table = self.table(id);
         table.is_relayed = false;
+        table.age();
         table.seats.retain(|proxy, _| !is_present(ledger, proxy));
         if let Some(member) = self.members.get_mut(id) {
             member.closed_seats_end = Some(now + self.settings.proxy_grace);

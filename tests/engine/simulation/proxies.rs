@@ -121,8 +121,10 @@ impl Sim {
     /// The documented assumption: a replica that is out of touch, and fails before its Lease shows that it
     /// has run on, got no proxy in between.
     pub(super) fn excuse_the_unheard(&mut self, slot: usize, renewed: Instant) {
+        // The others read the Leases once in a tick, and so miss a renewal that is deleted within it.
+        let is_seen = renewed < self.now || self.slots[slot].is_some();
         for member in &mut self.fleet {
-            let is_unheard = |(at, since)| at == slot && renewed <= since + TELLING_RENEWAL;
+            let is_unheard = |(at, since)| at == slot && !(is_seen && renewed > since + TELLING_RENEWAL);
             member.serving_since.take_if(|_| member.unheard.is_some_and(is_unheard));
         }
     }
