@@ -21,6 +21,9 @@ use crate::{
 
 /// Writes of progress come at most this many update intervals apart.
 const MAX_PROGRESS_INTERVALS: u32 = 16;
+/// A generation's first progress waits one interval more for each so many objects in the queue. In a burst it would
+/// otherwise cost a write for each object that is slow only because of the others.
+const CROWD: usize = 50;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(10);
 const MAX_REFUSED_RETRY: Duration = Duration::from_mins(5);
@@ -212,6 +215,8 @@ impl Queue {
 
     /// Queues a write if the stored status does not say this, and drops the queued one if it does.
     pub fn consider(&mut self, id: ObjectId, claim: Claim<'_>, now: Instant) {
+        let intervals =
+            u32::try_from(1 + self.depth() / CROWD).unwrap_or(u32::MAX).min(MAX_PROGRESS_INTERVALS);
         let Some(tracked) = self.tracked.get_mut(&id).filter(|tracked| !tracked.in_flight) else { return };
         tracked.validates = claim.validation.is_some();
         let stored = tracked.stored.unpack();
@@ -225,7 +230,9 @@ impl Queue {
                 ),
                 Lane::Recount => self.update_interval,
             };
-            let is_held = tracked.pace.is_costly || stored.reason_at(tracked.generation).is_none();
+            let is_first = lane == Lane::Progress && stored.reason_at(tracked.generation).is_none();
+            let wait = if is_first { wait.max(self.update_interval * intervals) } else { wait };
+            let is_held = tracked.pace.is_costly || is_first;
             let wait = if lane == Lane::Progress && is_held && claim.verdict.applies {
                 wait.max(tracked.pace.hold)
             } else {

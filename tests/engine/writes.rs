@@ -151,6 +151,26 @@ fn progress_is_written_after_one_interval_and_then_ever_less_often() {
 }
 
 #[test]
+fn a_burst_that_is_slow_as_a_whole_costs_little_more_than_a_write_for_each_object() {
+    let objects: Vec<_> = (0..300).map(|n| format!("x{n}")).collect();
+    let mut stored = Stored::new(&objects.iter().map(String::as_str).collect::<Vec<_>>());
+    let peer = stored.world.join("a", Delta);
+    stored.world.stall(peer, true);
+    for object in &objects {
+        stored.world.put(object, &[cluster(object, 1)]);
+    }
+    assert_eq!(stored.pass(9 * TICK).len(), 50);
+    stored.world.stall(peer, false);
+    assert_eq!(stored.pass(60 * SECOND), vec!["1 UpToDate: 1/1 proxies up to date."; 300]);
+
+    stored.world.stall(peer, true);
+    for object in &objects {
+        stored.world.put(object, &[cluster(object, 2)]);
+    }
+    assert_eq!(stored.pass(3 * SECOND).len(), 300, "the progress of one that is stuck still comes");
+}
+
+#[test]
 fn no_reader_pairs_a_new_generation_with_the_old_true() {
     let mut stored = Stored::converged();
     stored.world.put("x", &[cluster("c", 2)]);
