@@ -181,7 +181,15 @@ impl Channel {
 
     /// Every version of the resource that the proxy may have.
     pub(super) fn possible<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Item>> + use<'a> {
-        let open = self.open.get(name);
+        self.possible_with(name, self.open.get(name))
+    }
+
+    /// The same, for a caller that has the name's entry in `open`.
+    pub(super) fn possible_with<'a>(
+        &'a self,
+        name: &str,
+        open: Option<&'a Open>,
+    ) -> impl Iterator<Item = &'a Arc<Item>> + use<'a> {
         let offered = open.and_then(|open| open.offer.as_ref()?.item.as_ref());
         self.held(name).into_iter().chain(offered).chain(open.into_iter().flat_map(|open| &open.maybe))
     }
@@ -207,6 +215,13 @@ impl Channel {
     /// Until when the last response holds back the next.
     pub(super) fn busy_until(&self) -> Option<Instant> {
         self.flights.back().map(|flight| flight.sent + FIRST_WAIT * (1 << (self.flights.len() - 1)))
+    }
+
+    /// The same, if that is still to come and is all that a plan could find: a refusal or a declared version
+    /// may be a better reason to wait.
+    pub(super) fn waits_until(&self, now: Instant) -> Option<Instant> {
+        let only_waits = self.has_work() && self.refused.is_none() && self.declared.is_none();
+        self.busy_until().filter(|until| only_waits && now < *until)
     }
 
     pub(super) fn launch(&mut self, flight: Flight, body: Arc<Body>) {

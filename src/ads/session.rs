@@ -164,12 +164,12 @@ impl Session {
         request: &Request,
         earlier: Option<&Self>,
         now: Instant,
-    ) -> Result<(), Refusal> {
+    ) -> Result<usize, Refusal> {
         self.moments.heard = now;
         self.take_answer(catalog, commons, request, now);
-        self.subscribe(catalog, commons, request, earlier)?;
+        let piled = self.subscribe(catalog, commons, request, earlier)?;
         self.tick(catalog, now);
-        Ok(())
+        Ok(piled)
     }
 
     pub(super) fn tick(&mut self, catalog: &Catalog, now: Instant) {

@@ -129,7 +129,8 @@ impl Server {
         Ok(id)
     }
 
-    pub fn handle(&mut self, id: StreamId, request: &Request, now: Instant) -> Result<(), Refusal> {
+    /// Returns how many names the request piles onto those of its type that the proxy has yet to get.
+    pub fn handle(&mut self, id: StreamId, request: &Request, now: Instant) -> Result<usize, Refusal> {
         let streams = &mut self.streams;
         let has_asked = |stream: &Stream| stream.session.has_asked_for(request.ty);
         let is_first = streams.all.get(&id).is_some_and(|stream| !has_asked(stream));
@@ -142,7 +143,7 @@ impl Server {
             Some(earlier) => streams.all.get_disjoint_mut([&id, &earlier]).into(),
             None => (streams.all.get_mut(&id), None),
         };
-        let Some(stream) = stream else { return Ok(()) };
+        let Some(stream) = stream else { return Ok(0) };
         stream.session.handle(
             &self.catalog,
             &mut streams.commons,

@@ -265,6 +265,26 @@ fn a_proxy_that_never_answers_is_sent_ever_less() {
 }
 
 #[test]
+fn names_that_are_asked_for_behind_an_unanswered_response_come_when_its_wait_is_over() {
+    let mut world = World::new();
+    let client = world.script("a", Delta);
+    world.send(client, subscribe(Endpoints, &["e1"]));
+    assert_eq!(names(&world.take(client)), ["e1"]);
+    world.send(client, subscribe(Endpoints, &["e2"]));
+    world.pass(SECOND / 2);
+    assert!(world.peers[client].inbox.is_empty());
+    world.pass(SECOND / 2);
+    assert_eq!(names(&world.take(client)), ["e1", "e2"]);
+
+    world.send(client, subscribe(Listener, &["l"]));
+    let listeners = world.take(client);
+    world.send(client, ack(&listeners, &[]));
+    world.pass(600 * SECOND);
+    assert!(world.peers[client].inbox.is_empty());
+    assert_eq!(world.engine.ads.deadline(), None);
+}
+
+#[test]
 fn while_the_store_is_incomplete_a_returning_proxy_loses_nothing() {
     for protocol in BOTH {
         let mut world = World::new();

@@ -176,7 +176,7 @@ impl Rig {
                 *stream =
                     ads.open(ledger, node.try_into().ok()?, protocol, self.known.len() as u64, self.now).ok();
             }
-            request.map_or(Some(()), |request| ads.handle((*stream)?, &request, self.now).ok())
+            request.map_or(Some(()), |request| ads.handle((*stream)?, &request, self.now).ok().map(drop))
         });
         if is_taken.is_none() {
             self.disconnect(id);

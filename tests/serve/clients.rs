@@ -10,7 +10,8 @@ use std::{
 };
 
 use envoy_types::pb::envoy::service::discovery::v3::{
-    DiscoveryRequest, aggregated_discovery_service_client::AggregatedDiscoveryServiceClient,
+    DeltaDiscoveryRequest, DiscoveryRequest,
+    aggregated_discovery_service_client::AggregatedDiscoveryServiceClient,
 };
 use futures::{StreamExt, stream};
 use rollcall::{ads::Protocol::Delta, resource::ResourceType, sim};
@@ -119,6 +120,29 @@ fn a_flood_of_requests_is_held_to_its_allowance_and_logs_nothing() {
     let (sent, allowed) = (sent.load(Ordering::Relaxed), 2000 + 2000 + 100 * start.elapsed().as_secs());
     assert!(sent < allowed, "{sent} requests were taken");
     assert!(served.server.process.log().lines().count() < 10, "{}", served.server.process.log());
+}
+
+#[test]
+fn names_that_pile_up_unanswered_are_held_to_their_rate() {
+    const NAMES: u64 = 100;
+    let served = Served::start(&[], "");
+    let flood = stream::iter(0..).map(|request: u64| {
+        DeltaDiscoveryRequest::from(sim::Ask {
+            node: Some(sim::node("other", "flooder", &[])),
+            subscribe: (0..NAMES).map(|index| format!("e{request}-{index}")).collect(),
+            ..sim::Ask::new(ResourceType::Endpoints)
+        })
+    });
+    let start = Instant::now();
+    // The second response has all that was read by then.
+    let second = RUNTIME.block_on(async {
+        let address = format!("http://127.0.0.1:{}", served.server.xds);
+        let mut client = AggregatedDiscoveryServiceClient::connect(address).await.unwrap();
+        client.delta_aggregated_resources(flood).await.unwrap().into_inner().skip(1).next().await
+    });
+    let taken = second.unwrap().unwrap().resources.len() as u64;
+    let allowed = 4000 + 2 * NAMES + 200 * (start.elapsed().as_secs() + 1);
+    assert!((NAMES + 1..=allowed).contains(&taken), "{taken} names were taken");
 }
 
 #[test]

@@ -114,12 +114,15 @@ impl<R: Said> Conversation<R> {
                 return Ok(response);
             }
             let paused_until = self.allowance.paused_until(Instant::now());
+            let is_turn_over = self.allowance.end_turn();
             let request = async {
                 if paused_until.is_some() {
                     Box::pin(hub::sleep_until(paused_until)).await;
                 }
                 // Requests that are already buffered would otherwise never yield to other streams.
-                tokio::task::coop::consume_budget().await;
+                if is_turn_over {
+                    tokio::task::yield_now().await;
+                }
                 read::<R>(&self.ads, &mut self.requests, &self.proxy).await
             };
             let (message, bytes) = tokio::select! {
@@ -148,22 +151,21 @@ impl<R: Said> Conversation<R> {
     }
 
     fn take(&mut self, message: Message, bytes: usize) -> Result<(), Status> {
-        let began = match message.request {
+        let (began, piled) = match message.request {
             Ok(request) => {
-                let handled = self
-                    .ads
-                    .hub
-                    .update(|engine, now| engine.ads.handle(self.id, &request, now).map(|()| now));
+                let handled = self.ads.hub.update(|engine, now| {
+                    engine.ads.handle(self.id, &request, now).map(|piled| (now, piled))
+                });
                 handled.map_err(|refusal| self.ads.refuse(&self.proxy, refusal))?
             }
             // Ending the stream would cost the proxy the types that we do serve.
             Err(url) => {
                 self.note_unknown(&text::line(&url, 200));
-                Instant::now()
+                (Instant::now(), 0)
             }
         };
         let now = Instant::now();
-        self.allowance.charge_request(now - began, bytes, now);
+        self.allowance.charge_request(now - began, bytes, piled, now);
         Ok(())
     }
 

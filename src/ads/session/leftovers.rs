@@ -78,10 +78,16 @@ impl Session {
         for channel in &self.channels {
             unsure |= channel.declared.is_some();
             for (name, open) in &*channel.open {
+                // Names that are no object's can be many, and every evaluation passes them.
+                let mut owners =
+                    channel.possible_with(name, Some(open)).filter_map(|item| item.owner).peekable();
+                if owners.peek().is_none() && (unsure || !open.foreign) {
+                    continue;
+                }
                 let key = Key::new(channel.ty, name.clone());
                 let wanted = self.wanted(catalog, &key);
                 unsure |= self.is_unknown_leftover(catalog, &key, open);
-                for owner in channel.possible(name).filter_map(|item| item.owner) {
+                for owner in owners {
                     if wanted.and_then(|wanted| wanted.owner) != Some(owner) {
                         let pinned = wanted.is_none()
                             && (stays(&key)

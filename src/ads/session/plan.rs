@@ -37,9 +37,12 @@ impl Session {
         now: Instant,
     ) -> Option<Response> {
         loop {
-            let plans = self.step((catalog, commons), 0, "plan", |session| session.plans(catalog));
+            let waits = self.channels.each_ref().map(|channel| channel.waits_until(now));
+            let may_send = waits.map(|until| until.is_none());
+            let plans = self
+                .step((catalog, commons), 0, ("plan", may_send), |session| session.plans(catalog, may_send));
             for (ty, plan) in ResourceType::ALL.into_iter().zip(plans) {
-                self.channel_mut(ty).retry_at = None;
+                self.channel_mut(ty).retry_at = waits[ty as usize];
                 match plan {
                     Some(plan) if self.is_clear_to_send(catalog, ty, &plan, now) => {
                         return Some(self.send(catalog, commons, ty, &plan, now));
@@ -54,11 +57,16 @@ impl Session {
         }
     }
 
-    /// For each type, the response that would have news.
-    fn plans(&mut self, catalog: &Catalog) -> [Option<Shared<Plan>>; ResourceType::ALL.len()] {
+    /// For each type that may be sent, the response that would have news.
+    fn plans(
+        &mut self,
+        catalog: &Catalog,
+        may_send: [bool; ResourceType::ALL.len()],
+    ) -> [Option<Shared<Plan>>; ResourceType::ALL.len()] {
         let outstanding = self.outstanding(catalog);
         ResourceType::ALL.map(|ty| {
-            let plan = self.channel(ty).has_work().then(|| self.plan(catalog, ty, &outstanding));
+            let is_due = may_send[ty as usize] && self.channel(ty).has_work();
+            let plan = is_due.then(|| self.plan(catalog, ty, &outstanding));
             plan.filter(|plan| plan.has_news).map(Shared::new)
         })
     }
@@ -67,10 +75,9 @@ impl Session {
         let channel = self.channel(ty);
         let mut plan = Plan { has_news: channel.unanswered, ..Plan::default() };
         let (mut waiting, mut unwanted, mut left) = (Vec::new(), Vec::new(), Vec::new());
-        for key in self.open_keys(ty) {
-            let open = &channel.open[&key.name];
+        for (key, open) in self.open_keys(ty).zip(channel.open.values()) {
             match self.target(catalog, &key) {
-                Some(item) if channel.has(&item) && !open.owed => left.push(key),
+                Some(item) if !open.owed && channel.has(&item) => left.push(key),
                 Some(item) if self.must_wait(catalog, &item, outstanding) => {
                     plan.omits_waiting |= self.held(&key).is_none() && open.offer.is_none();
                     waiting.push(item);

@@ -16,20 +16,22 @@ use crate::{
 };
 
 impl Session {
+    /// Returns how many names it adds to some that the proxy has yet to get.
     pub(super) fn subscribe(
         &mut self,
         catalog: &Catalog,
         commons: &mut Commons,
         request: &Request,
         earlier: Option<&Self>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<usize, Refusal> {
         let ty = request.ty;
         let channel = self.channel_mut(ty);
         let first = channel.subscription.is_none();
         let difference = channel.subscription.get_or_insert_default().update(ty, &request.interest, first)?;
         if !first && difference.is_empty() {
-            return Ok(());
+            return Ok(0);
         }
+        let piled = if channel.open.is_empty() { 0 } else { difference.added.len() };
         let mut size = difference.added.len() + difference.dropped.len();
         if first || difference.wildcard_toggled {
             size += self.chosen.values().map(|chosen| chosen.items.len()).sum::<usize>();
@@ -43,7 +45,7 @@ impl Session {
         self.step((catalog, commons), size, ("subscribe", ty, &difference, opening), |session| {
             session.follow(catalog, ty, &difference, opening);
         });
-        Ok(())
+        Ok(piled)
     }
 
     /// `opening` is a type's first request, with that channel of the proxy's previous stream.
