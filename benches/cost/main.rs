@@ -3,6 +3,7 @@
 //! Arguments name the parts to run. Without any, it runs them all and draws docs/performance.svg.
 
 mod api;
+mod burst;
 #[allow(dead_code, reason = "it uses only part of the tests' harness")]
 #[path = "../../tests/real/cluster.rs"]
 mod cluster;
@@ -155,7 +156,7 @@ fn main() {
         }
     }
     if wants("burst") {
-        status::burst(&mut report);
+        burst::measure(&mut report);
     }
     if wants("ledger") {
         ledger(&mut report);

@@ -54,6 +54,11 @@ impl Machine {
         Self { worked: user + nice + system + irq + softirq, waited: steal }
     }
 
+    /// The CPU time of all processes since.
+    pub(crate) fn cpu_since(self) -> Duration {
+        TICK.mul_f64(Self::now().worked - self.worked)
+    }
+
     /// A sentence on how far to trust the times taken since.
     pub(crate) fn disturbance(self) -> String {
         let now = Self::now();

@@ -19,6 +19,7 @@ mod round;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod trouble;
+#[allow(dead_code, reason = "it uses only part of the benchmark")]
 #[path = "../cost/usage.rs"]
 mod usage;
 #[path = "../cost/workload.rs"]
