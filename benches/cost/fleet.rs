@@ -109,6 +109,8 @@ struct Proxy {
     connection: Connection,
     /// How many clusters it holds.
     clusters: usize,
+    /// Which, in delta and until it has them all. A server that has waited a second for an answer repeats some.
+    names: ahash::HashSet<u64>,
     edit: u32,
     wants_listeners: bool,
 }
@@ -118,8 +120,9 @@ impl Proxy {
         let method = if world.protocol == Protocol::Delta { "Delta" } else { "Stream" };
         let path =
             format!("/envoy.service.discovery.v3.AggregatedDiscoveryService/{method}AggregatedResources");
-        let connection = Connection::open(&path);
-        let mut proxy = Self { world, record, connection, clusters: 0, edit: 0, wants_listeners: false };
+        let (connection, names) = (Connection::open(&path), ahash::HashSet::default());
+        let mut proxy =
+            Self { world, record, connection, clusters: 0, names, edit: 0, wants_listeners: false };
         let namespace = Value { kind: Some(Kind::StringValue(world.namespace(index))) };
         let node = Node {
             id: format!("proxy-{index}"),
@@ -141,6 +144,8 @@ impl Proxy {
             socket.write_all(&self.connection.output).await.unwrap();
             self.connection.output.clear();
             socket.readable().await.unwrap();
+            reader.notes_names =
+                self.world.protocol == Protocol::Delta && self.clusters < self.world.clusters_per_proxy();
             INPUT.with_borrow_mut(|input| match socket.try_read(input) {
                 Ok(0) => panic!("the server closed a connection"),
                 Ok(length) => {
@@ -156,7 +161,7 @@ impl Proxy {
         }
     }
 
-    fn take(&mut self, response: Response) {
+    fn take(&mut self, mut response: Response) {
         if response.type_url != ResourceType::Cluster.url() {
             assert_eq!(response.resources, 0, "there are only clusters");
             return self.request(response, None);
@@ -164,14 +169,15 @@ impl Proxy {
         let all = self.world.clusters_per_proxy();
         let is_delta = self.world.protocol == Protocol::Delta;
         if self.clusters < all {
-            self.clusters = response.resources + if is_delta { self.clusters } else { 0 };
-            assert!(self.clusters <= all, "clusters were sent twice");
+            self.names.extend(response.names.drain(..));
+            self.clusters = if is_delta { self.names.len() } else { response.resources };
+            assert!(self.clusters <= all, "there are too many clusters");
             assert!(
                 response.resources == 0 || response.bytes / response.resources > 500,
                 "clusters are too small"
             );
             if self.clusters == all {
-                self.edit = response.edit;
+                (self.edit, self.names) = (response.edit, ahash::HashSet::default());
                 self.record.note(0);
             }
         } else {

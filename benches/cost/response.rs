@@ -1,6 +1,6 @@
 //! Reads discovery responses as they arrive, and keeps only what an answer and the checks need.
 
-use std::sync::LazyLock;
+use std::{iter, sync::LazyLock};
 
 use memchr::memmem::Finder;
 use prost::encoding::decode_varint;
@@ -12,9 +12,12 @@ const VERSION: u64 = 1;
 const RESOURCES: u64 = 2;
 const TYPE_URL: u64 = 4;
 const NONCE: u64 = 5;
+/// Of a delta `Resource`.
+const NAME: u64 = 3;
 const GRPC_PREFIX: usize = 5;
 
 static MARK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(EDIT_MARK));
+static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
 
 #[derive(Default)]
 pub(crate) struct Response {
@@ -25,10 +28,14 @@ pub(crate) struct Response {
     pub(crate) bytes: usize,
     /// The highest edit number in any resource.
     pub(crate) edit: u32,
+    /// Hashes of the resources' names, if the reader notes them.
+    pub(crate) names: Vec<u64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Reader {
+    /// For delta only.
+    pub(crate) notes_names: bool,
     response: Response,
     /// How much of the message is still to come; 0 between messages.
     left: usize,
@@ -79,6 +86,9 @@ impl Reader {
             NONCE => response.nonce = text(value).into(),
             RESOURCES => {
                 response.resources += 1;
+                if self.notes_names {
+                    response.names.push(HASHER.hash_one(name(value)));
+                }
                 if let Some(at) = MARK.find(value) {
                     let edit = text(&value[at + EDIT_MARK.len()..][..EDIT_DIGITS]).parse().unwrap();
                     response.edit = response.edit.max(edit);
@@ -91,6 +101,14 @@ impl Reader {
             whole.push(std::mem::take(&mut self.response));
         }
     }
+}
+
+fn name(mut resource: &[u8]) -> &[u8] {
+    let mut fields = iter::from_fn(|| {
+        let (number, head, length) = field(resource)?;
+        Some((number, &resource.split_off(..head + length)?[head..]))
+    });
+    fields.find(|(number, _)| *number == NAME).expect("a delta resource has a name").1
 }
 
 /// The number of a length-delimited field, and the lengths of its head and its value.
