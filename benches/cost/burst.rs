@@ -103,7 +103,7 @@ pub(crate) fn measure(report: &mut Report) {
     report.compare(figure, "a second", verdicts.rate(), against, Goal::AtLeast(0.7));
     report.note(format!(
         "The turns of 1,000 objects at once gave {:.2?}. The middle one:\n\n\
-         | | Took, s | CPU of kube-apiserver and etcd, s | Of rollcall, s | Of the benchmark, s | Status writes |\n\
+         | | Took, s | CPU of kube-apiserver and etcd, s | Of rollcall, s | Of the benchmark, s | rollcall's patches |\n\
          |---|---|---|---|---|---|\n{}\n{}\n",
         turns.each_ref().map(Turn::ratio),
         verdicts.row("Verdicts"),
