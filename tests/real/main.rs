@@ -11,6 +11,7 @@ mod control_plane;
 mod csds;
 mod envoy;
 mod gate;
+mod harness;
 mod istio;
 mod page;
 mod plugin;

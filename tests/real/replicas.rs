@@ -83,6 +83,7 @@ fn a_thousand_proxies_see_no_early_true_whatever_happens_to_the_replicas() {
         let generation = set.runtime.block_on(fleet.editor.edit("probe"));
         let leader = set.leader_among((0..3).filter(|at| *at != cut_off));
         await_renewals(&cluster, leader, if cut_off == follower { 4 } else { 1 });
+        fleet.assert_no_early_true();
         cluster
             .await_verdict("xds/probe", &format!("{generation} Settling: Waiting for replica r{cut_off} to"));
         set.replicas[cut_off].line.send_replace(true);

@@ -4,6 +4,7 @@
 pub mod config;
 pub mod csds;
 pub mod gate;
+pub mod line;
 pub mod pki;
 pub mod process;
 pub mod report;

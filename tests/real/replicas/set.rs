@@ -4,17 +4,13 @@ use std::fs;
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    runtime::Runtime,
-    sync::watch,
-};
+use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 
 use crate::{
     cluster::Cluster,
     support::{
         free_port,
+        line::relay,
         process::{Server, rollcall},
         until,
     },
@@ -25,7 +21,7 @@ const RIGHTS: &str = include_str!("../../../docs/replicas.md");
 
 pub(crate) struct Replica {
     pub(crate) server: Server,
-    /// While it is false, nothing passes and nothing fails, as on a network that drops packets.
+    /// False cuts it off from the API server.
     pub(crate) line: watch::Sender<bool>,
     _kubeconfig: NamedTempFile,
 }
@@ -33,22 +29,6 @@ pub(crate) struct Replica {
 pub(crate) struct Set {
     pub(crate) replicas: Vec<Replica>,
     pub(crate) runtime: Runtime,
-}
-
-async fn relay(listener: TcpListener, to: String, line: watch::Sender<bool>) {
-    while let Ok((mut near, _)) = listener.accept().await {
-        let (to, mut is_up) = (to.clone(), line.subscribe());
-        tokio::spawn(async move {
-            _ = is_up.wait_for(|is_up| *is_up).await;
-            let Ok(mut far) = TcpStream::connect(to).await else { return };
-            _ = (near.set_nodelay(true), far.set_nodelay(true));
-            tokio::select! {
-                _ = copy_bidirectional(&mut near, &mut far) => return,
-                _ = is_up.wait_for(|is_up| !is_up) => {}
-            }
-            _ = is_up.wait_for(|is_up| *is_up).await;
-        });
-    }
 }
 
 impl Set {
