@@ -16,6 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::Signal;
+
 use self::{cluster::Cluster, fleet::Fleet, set::Set, support::eventually};
 
 const PROXIES: usize = 1000;
@@ -36,10 +38,10 @@ fn main() {
     println!("| Event | Median | Worst of {ROUNDS} |\n|---|---|---|");
     for (event, signal, hits_leader) in [
         ("Nothing", None, true),
-        ("The leader gets SIGTERM", Some("TERM"), true),
-        ("A follower gets SIGTERM", Some("TERM"), false),
-        ("The leader is killed", Some("KILL"), true),
-        ("A follower is killed", Some("KILL"), false),
+        ("The leader gets SIGTERM", Some(Signal::TERM), true),
+        ("A follower gets SIGTERM", Some(Signal::TERM), false),
+        ("The leader is killed", Some(Signal::KILL), true),
+        ("A follower is killed", Some(Signal::KILL), false),
     ] {
         let times = (0..ROUNDS).map(|round| {
             // A new fleet each time, since proxies do not go back to a replica that has restarted.
@@ -50,7 +52,7 @@ fn main() {
             thread::sleep(Duration::from_secs(5).mul_f64(fastrand::f64()));
             let victim = (set.leader() + usize::from(!hits_leader)) % 3;
             let start = Instant::now();
-            signal.inspect(|signal| set.server(victim).process.signal(signal));
+            signal.inspect(|signal| set.server(victim).process.signal(*signal));
             let took = fleet.roll_out(&set, &name) - start;
             fleet.assert_no_early_true();
             if signal.is_some() {

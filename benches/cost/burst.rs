@@ -70,11 +70,11 @@ impl Turn {
         sleep(Duration::from_secs(2));
         // The server is held still meanwhile, so that they do come at once, and so that the creations do not
         // share the API server with the verdicts. The bare patches have it to themselves too.
-        process.signal("STOP");
+        process.freeze();
         api.create_objects(BURST);
         Usage(std::process::id()).await_rest();
         let verdicts = Spell::of(&api, Some(Usage(process.id())), || {
-            process.signal("CONT");
+            process.thaw();
             watcher.await_all_true(BURST)
         });
         fleet.await_acks(0, BURST.proxies);

@@ -14,6 +14,7 @@ use std::{
     sync::Once,
 };
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -182,7 +183,7 @@ impl<'a> Release<'a> {
         let template = &self.cluster.get(&job)["spec"]["template"];
         let mut hook = Pod::create(self.cluster, self.namespace, template, &pod::address()).start_rollcall();
         for mut server in servers {
-            server.process.signal("TERM");
+            server.process.signal(Signal::TERM);
             server.process.wait();
             // What the garbage collector would do.
             let words = format!("delete lease rollcall-member-{} --ignore-not-found", server.name);

@@ -29,10 +29,10 @@ fn an_object_is_followed_from_creation_to_deletion_in_both_protocols() {
     for (generation, frozen, port, name) in
         [(2, &envoys[0], ports[1], "green"), (3, &envoys[1], ports[0], "blue")]
     {
-        frozen.process.signal("STOP");
+        frozen.process.freeze();
         cluster.apply(backend("x", port, "ROUND_ROBIN"));
         cluster.await_verdict("backend/x", &format!("{generation} Propagating: 1/2"));
-        frozen.process.signal("CONT");
+        frozen.process.thaw();
         cluster.await_verdict("backend/x", &format!("{generation} UpToDate: 2/2"));
         await_reply(frozen, "x", name);
     }
@@ -52,13 +52,13 @@ fn an_object_is_followed_from_creation_to_deletion_in_both_protocols() {
     await_reply(&envoys[0], "x", "green");
 
     // The bytes are those of generation 5, so nothing need be sent.
-    envoys[1].process.signal("STOP");
+    envoys[1].process.freeze();
     cluster.apply(backend("x", ports[1], "LEAST_REQUEST"));
     cluster.await_verdict("backend/x", "7 UpToDate: 2/2");
 
     cluster.kubectl("delete backend/x");
     server.ask("wait backend/x -n default --for delete --timeout 3s").fails(4, "web-2");
-    envoys[1].process.signal("CONT");
+    envoys[1].process.thaw();
     server.ask("wait backend/x -n default --for delete --timeout 90s").ok();
     assert!(envoys.iter().all(|envoy| !envoy.has_cluster("x.default")));
     assert!(cluster.audit().iter().all(|request| request.code != 403));
@@ -107,12 +107,12 @@ fn no_true_comes_while_a_replica_of_the_control_plane_is_absent_or_lags() {
     let _twin = b.envoy("web-1", "");
     cluster.await_verdict("backend/x", "1 UpToDate: 2/2");
 
-    b.process.signal("STOP");
+    b.process.freeze();
     cluster.apply(backend("y", port, "ROUND_ROBIN"));
     await_reply(&near, "y", "blue");
     cluster.await_verdict("backend/y", "1 Settling: Waiting for control-plane replica b to process");
     server.ask("wait backend/y -n default --timeout 2s").fails(4, "");
-    b.process.signal("CONT");
+    b.process.thaw();
     cluster.await_verdict("backend/y", "1 UpToDate: 2/2");
 
     // Its proxies come back declaring what they have, and one of them has missed a deletion.
@@ -165,10 +165,10 @@ fn it_reports_through_a_follower_and_across_a_handover_and_a_crash() {
     assert_eq!(set.leader(), 0);
 
     set.server(0).stop();
-    envoys[0].process.signal("STOP");
+    envoys[0].process.freeze();
     cluster.apply(backend("x", port, "RANDOM"));
     cluster.await_verdict("backend/x", "2 Propagating: 1/2");
-    envoys[0].process.signal("CONT");
+    envoys[0].process.thaw();
     cluster.await_verdict("backend/x", "2 UpToDate: 2/2");
 
     // Now it is the replica that the control plane dials that goes away.

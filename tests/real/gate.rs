@@ -30,7 +30,7 @@ fn the_gate_reads_the_object_twice_at_most_and_answers_for_its_present_generatio
     server.await_verdict("x", "1 UpToDate: 2/2");
     let reads = || kube.audit().iter().filter(|r| r.verb == "get" && r.resource == "xdsconfigs").count();
 
-    envoys[0].process.signal("STOP");
+    envoys[0].process.freeze();
     kube.apply(object("x", &[cluster("c2", 1)]));
     let before = reads();
     let waiting = ask(server.http, "x?timeout=2m");
@@ -38,7 +38,7 @@ fn the_gate_reads_the_object_twice_at_most_and_answers_for_its_present_generatio
     kube.apply(object("x", &[cluster("c3", 1)]));
     server.await_verdict("x", "3 Propagating: 1/2");
     assert!(is_waiting(&waiting));
-    envoys[0].process.signal("CONT");
+    envoys[0].process.thaw();
     let (status, view) = answer(waiting);
     assert_eq!((status, &view["generation"]), (200, &json!(3)));
     assert!(envoys.iter().all(|envoy| envoy.has_cluster("c3")));
@@ -69,7 +69,7 @@ fn every_replica_answers_for_all_proxies_or_not_at_all() {
     let envoys = [Envoy::start(leader, "a", ""), Envoy::start(follower, "b", "--delta")];
     kube.apply(object("x", &[cluster("c", 1)]));
     kube.await_verdict("xds/x", "1 UpToDate: 2/2");
-    envoys[1].process.signal("STOP");
+    envoys[1].process.freeze();
     kube.apply(object("x", &[cluster("c", 2)]));
     kube.await_verdict("xds/x", "2 Propagating: 1/2");
     let csds = |port| fetch(port, ClientStatusRequest::default());
@@ -90,7 +90,7 @@ fn every_replica_answers_for_all_proxies_or_not_at_all() {
     set.replicas[0].line.send_replace(false);
     assert_eq!(waiting.map(|request| answer(request).0), [503, 503], "the leader has lost its Lease");
 
-    leader.process.signal("STOP");
+    leader.process.freeze();
     assert_eq!(csds(follower.grpc).unwrap_err().code(), tonic::Code::Unavailable);
 }
 

@@ -34,7 +34,7 @@ fn an_edit_goes_from_one_of_two_to_true_and_shows_in_traffic() {
     cluster.await_verdict("xds/shop", "1 UpToDate: 2/2 proxies up to date.");
 
     for (stalled, generation, body) in [(1, 2, "v2"), (0, 3, "v3")] {
-        envoys[stalled].process.signal("STOP");
+        envoys[stalled].process.freeze();
         cluster.apply(shop(body));
         let mut kubectl_wait = Process::spawn(
             &mut cluster.kubectl_command("wait xds/shop --for=condition=Reconciled --timeout=90s"),
@@ -48,7 +48,7 @@ fn an_edit_goes_from_one_of_two_to_true_and_shows_in_traffic() {
         cluster.run("wait xds/shop --threshold 0.5").ok();
         assert!(kubectl_wait.is_running());
 
-        envoys[stalled].process.signal("CONT");
+        envoys[stalled].process.thaw();
         assert!(kubectl_wait.wait().success());
         assert_eq!(envoys.each_ref().map(Envoy::request), [body, body]);
         assert_eq!(

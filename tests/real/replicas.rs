@@ -70,11 +70,11 @@ fn a_thousand_proxies_see_no_early_true_whatever_happens_to_the_replicas() {
     // Its proxies stay connected, and so keep old config.
     let leader = set.leader();
     let follower = (0..3).find(|at| ![leader, killed].contains(at)).unwrap();
-    set.server(follower).process.signal("STOP");
+    set.server(follower).process.freeze();
     let generation = set.runtime.block_on(fleet.editor.edit("probe"));
     let silent = format!("{generation} SourceUnavailable: Replica r{follower} is silent");
     cluster.await_verdict("xds/probe", &format!("{silent}, and not all of its proxies have reconnected"));
-    set.server(follower).process.signal("CONT");
+    set.server(follower).process.thaw();
     cluster.await_verdict("xds/probe", &format!("{generation} UpToDate: 1000/1000"));
 
     // First a follower and then the leader, each for longer than its Lease lasts.

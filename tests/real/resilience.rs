@@ -58,7 +58,7 @@ fn an_edit_during_a_restart_is_not_true_until_everybody_is_back() {
     cluster.apply(object("doomed", &[crate::support::config::cluster("doomed", 1)]));
     cluster.await_verdict("xds/shop", "1 UpToDate: 2/2");
     cluster.await_verdict("xds/doomed", "1 UpToDate: 2/2");
-    envoys[1].process.signal("STOP");
+    envoys[1].process.freeze();
     server.stop();
     cluster.apply(shop("c2", backend("new")));
     cluster.kubectl("delete xds/doomed");
@@ -77,7 +77,7 @@ fn an_edit_during_a_restart_is_not_true_until_everybody_is_back() {
     cluster.await_verdict("xds/shop", "2 Settling");
     server.ask("wait xds/doomed --for delete --timeout 200ms").fails(4, "reconnect");
 
-    envoys[1].process.signal("CONT");
+    envoys[1].process.thaw();
     cluster.await_verdict("xds/shop", "2 UpToDate: 2/2");
     server.ask("wait xds/doomed --for delete --timeout 60s").ok();
     assert_eq!(envoys[1].request(), "new");

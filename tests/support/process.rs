@@ -6,6 +6,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -39,9 +40,20 @@ impl Process {
         until(&format!("{text:?} from {}", self.name), || self.log(), |log| log.contains(text))
     }
 
-    pub fn signal(&self, signal: &str) {
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -{signal} {}", self.child.id())).status();
-        assert!(sent.unwrap().success());
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped. On a busy machine they run on for a while after the signal.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap();
+        assert!(status.is_some_and(|status| status.stopped()), "{} has ended", self.name);
+    }
+
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -153,7 +165,7 @@ impl Server {
     }
 
     pub fn stop(&mut self) {
-        self.process.signal("TERM");
+        self.process.signal(Signal::TERM);
         assert!(self.process.wait().success(), "{}", self.process.log());
     }
 

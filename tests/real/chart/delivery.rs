@@ -133,13 +133,13 @@ fn argo_rollouts_and_flagger_pass_either_replica_only_once_the_object_has_conver
         assert!(said.starts_with("Error: 403"), "{said}");
     }
 
-    proxies[1].process.signal("STOP");
+    proxies[1].process.freeze();
     cluster.apply(checkout(config::cluster("c", 2)));
     let mut hook =
         Process::spawn(&mut callers.flagger(servers.iter().find(|server| !server.leads()).unwrap()));
     cluster.await_verdict("xds/checkout -n shop", "2 Propagating: 1/2");
     assert!(hook.is_running(), "{}", hook.log());
-    proxies[1].process.signal("CONT");
+    proxies[1].process.thaw();
     assert!(hook.wait().success() && hook.log().contains(r#""generation":2"#), "{}", hook.log());
 
     cluster.apply(checkout(refused_cluster("c")));
@@ -192,11 +192,11 @@ fn argo_cd_and_flux_call_an_object_healthy_only_on_a_true_of_its_present_generat
     expect(&cluster.get(what), "Healthy: 1/1 proxies up to date.", "Current");
     expect(&edited(&checkout(config::cluster("c", 2))), "Progressing: rollcall has no verdict", "InProgress");
 
-    proxies[0].process.signal("STOP");
+    proxies[0].process.freeze();
     cluster.apply(checkout(config::cluster("c", 2)));
     cluster.await_verdict(what, "2 Propagating");
     expect(&cluster.get(what), "Progressing: 0/1", "InProgress");
-    proxies[0].process.signal("CONT");
+    proxies[0].process.thaw();
 
     cluster.apply(checkout(refused_cluster("c")));
     cluster.await_verdict(what, "3 Rejected");

@@ -161,11 +161,11 @@ fn helm_waits_for_an_xdsconfig_until_it_converges_and_fails_on_a_nack() {
     assert!(helm.wait().success(), "{}", helm.log());
     assert_eq!(reconciled(), (1, "UpToDate".to_owned()));
 
-    proxies[1].process.signal("STOP");
+    proxies[1].process.freeze();
     let (mut helm, _chart) = upgrade(config::cluster("c", 2));
     cluster.await_verdict("xds/checkout -n shop", "2 Propagating: 1/2");
     assert!(helm.is_running(), "{}", helm.log());
-    proxies[1].process.signal("CONT");
+    proxies[1].process.thaw();
     assert!(helm.wait().success(), "{}", helm.log());
     assert_eq!(reconciled(), (2, "UpToDate".to_owned()));
 

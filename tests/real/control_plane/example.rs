@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -82,7 +83,7 @@ impl Example {
 
     /// Ends it with a goodbye, and returns its xDS port.
     pub(super) fn stop(mut self) -> u16 {
-        self.process.signal("TERM");
+        self.process.signal(Signal::TERM);
         assert!(self.process.wait().success(), "{}", self.process.log());
         self.xds
     }

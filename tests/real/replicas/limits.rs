@@ -22,7 +22,7 @@ fn too_large_a_message_and_a_ninth_csds_call_at_once_are_refused() {
     assert!(refusal.message().contains("the limit is: 268435456 bytes"), "{refusal}");
 
     // Each call keeps its place for as long as it waits for the other replica.
-    set.server(1).process.signal("STOP");
+    set.server(1).process.freeze();
     let call = async |_| {
         let reply = csds::connect(leader).await.fetch_client_status(ClientStatusRequest::default()).await;
         reply.unwrap_err()
@@ -38,6 +38,6 @@ fn too_large_a_message_and_a_ninth_csds_call_at_once_are_refused() {
         waited.iter().all(|why| why.message().contains("did not answer for its proxies")),
         "{refusals:?}"
     );
-    set.server(1).process.signal("CONT");
+    set.server(1).process.thaw();
     csds::fetch(leader, ClientStatusRequest::default()).unwrap();
 }
