@@ -21,8 +21,8 @@ use crate::{
 
 /// Writes of progress come at most this many update intervals apart.
 const MAX_PROGRESS_INTERVALS: u32 = 16;
-/// A generation's first progress waits one interval more for each so many objects in the queue. In a burst it would
-/// otherwise cost a write for each object that is slow only because of the others.
+/// A generation's first progress waits one interval more for each so many others that wait for theirs, or for a final
+/// write. In a burst it would otherwise cost a write for each object that is slow only because of the others.
 const CROWD: usize = 50;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(10);
@@ -34,13 +34,23 @@ const PEACE: Duration = Duration::from_mins(15);
 /// How far the watch may lag behind our own writes without confusing us.
 const MAX_OWN_VERSIONS: usize = 16;
 
-/// In order of priority.
+/// In order of priority, but that the two of progress share a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Lane {
     Final,
+    /// The status says nothing of this generation yet.
+    FirstProgress,
     Progress,
     /// Only the count under True has changed.
     Recount,
+}
+
+impl Lane {
+    const ALL: [Self; 4] = [Self::Final, Self::FirstProgress, Self::Progress, Self::Recount];
+
+    fn is_progress(self) -> bool {
+        matches!(self, Self::FirstProgress | Self::Progress)
+    }
 }
 
 /// A merge patch to one object's `/status`.
@@ -143,6 +153,8 @@ impl Tracked {
             Lane::Final
         } else if after == Some(Reason::UpToDate) && validation(believed) == validation(&next) {
             Lane::Recount
+        } else if stored.reason_at(self.generation).is_none() {
+            Lane::FirstProgress
         } else {
             Lane::Progress
         })
@@ -152,7 +164,7 @@ impl Tracked {
 pub struct Queue {
     update_interval: Duration,
     tracked: HashMap<ObjectId, Box<Tracked>>,
-    lanes: [BTreeSet<(Instant, ObjectId)>; 3],
+    lanes: [BTreeSet<(Instant, ObjectId)>; Lane::ALL.len()],
     paused_until: Option<Instant>,
     warned_of_pruning: bool,
     /// Off while another replica writes.
@@ -215,32 +227,24 @@ impl Queue {
 
     /// Queues a write if the stored status does not say this, and drops the queued one if it does.
     pub fn consider(&mut self, id: ObjectId, claim: Claim<'_>, now: Instant) {
-        let intervals =
-            u32::try_from(1 + self.depth() / CROWD).unwrap_or(u32::MAX).min(MAX_PROGRESS_INTERVALS);
         let Some(tracked) = self.tracked.get_mut(&id).filter(|tracked| !tracked.in_flight) else { return };
         tracked.validates = claim.validation.is_some();
         let stored = tracked.stored.unpack();
         let slot = tracked.lane(&stored, claim).map(|lane| {
             let wait = match lane {
                 Lane::Final => Duration::ZERO,
-                Lane::Progress => doubled(
+                Lane::FirstProgress | Lane::Progress => doubled(
                     self.update_interval,
                     tracked.progress_writes,
                     self.update_interval * MAX_PROGRESS_INTERVALS,
                 ),
                 Lane::Recount => self.update_interval,
             };
-            let is_first = lane == Lane::Progress && stored.reason_at(tracked.generation).is_none();
-            let wait = if is_first { wait.max(self.update_interval * intervals) } else { wait };
-            let is_held = tracked.pace.is_costly || is_first;
-            let wait = if lane == Lane::Progress && is_held && claim.verdict.applies {
-                wait.max(tracked.pace.hold)
-            } else {
-                wait
-            };
+            let is_held = lane == Lane::FirstProgress || (lane == Lane::Progress && tracked.pace.is_costly);
+            let wait = if is_held && claim.verdict.applies { wait.max(tracked.pace.hold) } else { wait };
             let due = tracked
                 .slot
-                .filter(|(queued, _)| *queued == lane)
+                .filter(|(queued, _)| *queued == lane || (queued.is_progress() && lane.is_progress()))
                 .map_or(now + wait, |(_, due)| due.min(now + wait));
             (lane, [tracked.retry_at, tracked.truce_until].into_iter().flatten().fold(due, Instant::max))
         });
@@ -262,9 +266,21 @@ impl Queue {
         self.lanes.iter().map(BTreeSet::len).sum()
     }
 
+    /// It is not part of a slot, since the first objects of a burst are queued before there is a crowd.
+    fn crowd_delay(&self) -> Duration {
+        let crowd = self.lanes[Lane::Final as usize].len() + self.lanes[Lane::FirstProgress as usize].len();
+        let intervals = u32::try_from(crowd.saturating_sub(1) / CROWD).unwrap_or(u32::MAX);
+        self.update_interval * intervals.min(MAX_PROGRESS_INTERVALS - 1)
+    }
+
+    fn front(&self, lane: Lane) -> Option<(Instant, ObjectId)> {
+        let &(due, id) = self.lanes[lane as usize].first()?;
+        Some((if lane == Lane::FirstProgress { due + self.crowd_delay() } else { due }, id))
+    }
+
     /// When each lane's next write falls due. Recounts can be long overdue, so `deadline` does not show every change.
-    pub fn fronts(&self) -> [Option<Instant>; 3] {
-        self.lanes.each_ref().map(|lane| lane.first().map(|(due, _)| *due))
+    pub fn fronts(&self) -> [Option<Instant>; Lane::ALL.len()] {
+        Lane::ALL.map(|lane| self.front(lane).map(|(due, _)| due))
     }
 
     /// When the next write falls due.
@@ -277,9 +293,11 @@ impl Queue {
         if self.paused_until.is_some_and(|until| now < until) {
             return None;
         }
-        let due =
-            |lane: Lane| self.lanes[lane as usize].first().filter(|(due, _)| *due <= now).map(|(_, id)| *id);
-        due(Lane::Final).or(due(Lane::Progress)).or_else(|| due(Lane::Recount).filter(|_| may_recount()))
+        let due = |lane: Lane| self.front(lane).filter(|(due, _)| *due <= now);
+        due(Lane::Final)
+            .or_else(|| [Lane::FirstProgress, Lane::Progress].into_iter().filter_map(due).min())
+            .or_else(|| due(Lane::Recount).filter(|_| may_recount()))
+            .map(|(_, id)| id)
     }
 
     /// Takes the object's write out of the queue. It must be finished before there can be another.
@@ -295,7 +313,7 @@ impl Queue {
             json!({"metadata": {"resourceVersion": resource_version}, "status": stored.patch_to(&status)?});
         tracked.in_flight = true;
         tracked.progress_writes =
-            if lane == Some(Lane::Progress) { tracked.progress_writes.saturating_add(1) } else { 0 };
+            if lane.is_some_and(Lane::is_progress) { tracked.progress_writes.saturating_add(1) } else { 0 };
         let generation = tracked.generation;
         let is_new_rejection = status.reason_at(generation) == Some(Reason::Rejected)
             && tracked.rejected_generation != Some(generation);

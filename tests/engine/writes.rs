@@ -151,7 +151,7 @@ fn progress_is_written_after_one_interval_and_then_ever_less_often() {
 }
 
 #[test]
-fn a_burst_that_is_slow_as_a_whole_costs_little_more_than_a_write_for_each_object() {
+fn a_burst_that_is_slow_as_a_whole_costs_one_write_for_each_object() {
     let objects: Vec<_> = (0..300).map(|n| format!("x{n}")).collect();
     let mut stored = Stored::new(&objects.iter().map(String::as_str).collect::<Vec<_>>());
     let peer = stored.world.join("a", Delta);
@@ -159,7 +159,7 @@ fn a_burst_that_is_slow_as_a_whole_costs_little_more_than_a_write_for_each_objec
     for object in &objects {
         stored.world.put(object, &[cluster(object, 1)]);
     }
-    assert_eq!(stored.pass(9 * TICK).len(), 50);
+    assert_eq!(stored.pass(29 * TICK).len(), 0, "not even for those that came before the crowd");
     stored.world.stall(peer, false);
     assert_eq!(stored.pass(60 * SECOND), vec!["1 UpToDate: 1/1 proxies up to date."; 300]);
 
@@ -168,6 +168,29 @@ fn a_burst_that_is_slow_as_a_whole_costs_little_more_than_a_write_for_each_objec
         stored.world.put(object, &[cluster(object, 2)]);
     }
     assert_eq!(stored.pass(3 * SECOND).len(), 300, "the progress of one that is stuck still comes");
+}
+
+#[test]
+fn a_backlog_of_recounts_does_not_hold_back_the_progress_of_an_edit() {
+    let objects: Vec<_> = (0..300).map(|n| format!("x{n}")).collect();
+    let mut stored = Stored::new(&objects.iter().map(String::as_str).collect::<Vec<_>>());
+    let peer = stored.world.join("a", Delta);
+    for object in &objects {
+        stored.world.put(object, &[cluster(object, 1)]);
+    }
+    assert_eq!(stored.pass(60 * SECOND).len(), 300);
+    stored.world.join("b", Delta);
+    stored.world.pass(60 * SECOND);
+    let next = |world: &mut World| world.engine.next_write(world.now, &world.time(), || false);
+    assert!(next(&mut stored.world).is_none());
+    stored.world.pass(SECOND);
+    assert_eq!(stored.world.engine.writes().unwrap().depth(), 300);
+
+    stored.world.stall(peer, true);
+    stored.world.put("x0", &[cluster("x0", 2)]);
+    assert!(next(&mut stored.world).is_none());
+    stored.world.pass(5 * TICK);
+    assert_eq!(next(&mut stored.world).map(|write| write.generation), Some(2));
 }
 
 #[test]
@@ -258,8 +281,8 @@ fn a_throttled_api_server_sees_one_bounded_write_per_object() {
         stored.world.connect(peer);
     }
     stored.world.pass(31 * SECOND);
-    assert!(stored.next().is_none(), "progress waits for its interval");
-    stored.world.pass(SECOND);
+    assert!(stored.next().is_none(), "progress waits for its intervals");
+    stored.world.pass(8 * SECOND);
 
     let write = stored.next().unwrap();
     stored.world.engine.finish_write(
