@@ -12,6 +12,7 @@ use crate::{
     api::Api,
     report::{Goal, Report},
     run::{Contender, Figures, Run, median},
+    support::until,
     workload::World,
 };
 
@@ -29,11 +30,31 @@ fn writes(api: &Api) -> f64 {
     u32::try_from(api.cluster.status_writes()).unwrap().into()
 }
 
+/// A status that was written while the fleet was connecting counts only part of it, and recounts go at one a second.
+fn await_recounts(api: &Api) {
+    let behind = || {
+        let listed = api.cluster.get("xds --all-namespaces");
+        let objects = listed["items"].as_array().unwrap();
+        objects.iter().filter(|object| object["status"]["progress"]["total"] != SMALL.proxies).count()
+    };
+    let (before, at_first) = (writes(api), behind());
+    let mut left = at_first;
+    while left > 0 {
+        sleep(Duration::from_secs(1));
+        left = until("a recount", behind, |now| *now < left);
+    }
+    eprintln!(
+        "  {at_first} statuses had yet to count the whole fleet, which took {} writes",
+        writes(api) - before
+    );
+}
+
 /// The status writes in a minute that follows some edits.
 pub(crate) fn writes_when_idle() -> f64 {
     let api = Api::populated(SMALL);
     let mut run = Run::start(Contender::Rollcall, &api, SMALL);
     run.measure();
+    await_recounts(&api);
     let before = writes(&api);
     sleep(Duration::from_mins(1));
     writes(&api) - before
