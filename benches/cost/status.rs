@@ -53,8 +53,8 @@ fn await_recounts(api: &Api) {
 pub(crate) fn writes_when_idle() -> f64 {
     let api = Api::populated(SMALL);
     let mut run = Run::start(Contender::Rollcall, &api, SMALL);
-    run.measure();
     await_recounts(&api);
+    run.measure();
     let before = writes(&api);
     sleep(Duration::from_mins(1));
     writes(&api) - before
@@ -63,6 +63,7 @@ pub(crate) fn writes_when_idle() -> f64 {
 pub(crate) fn quick_edits(report: &mut Report) -> Figures {
     let api = Api::populated(SMALL);
     let mut run = Run::start(Contender::Rollcall, &api, SMALL);
+    await_recounts(&api);
     let before = writes(&api);
     let figures = run.measure();
     let written = writes(&api) - before;
