@@ -34,6 +34,9 @@ fn main() -> Result<()> {
     let report = protox::compile(["rollcall/v1alpha1/report.proto"], ["proto"])?;
     fs::write(out.join("report.bin"), report.encode_to_vec())?;
     tonic_prost_build::configure().compile_fds(report)?;
+    let relay = protox::compile(["rollcall/relay/v1/relay.proto"], ["proto"])?;
+    fs::write(out.join("relay.bin"), relay.encode_to_vec())?;
+    tonic_prost_build::configure().compile_fds(relay)?;
     tonic_prost_build::configure()
         .compile_fds(protox::compile(["rollcall/replica/v1/replica.proto"], ["proto"])?)?;
 

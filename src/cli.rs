@@ -1,14 +1,21 @@
 //! The command line.
 
 mod bootstrap;
+mod certs;
+pub mod check;
 mod clean;
 mod demo;
+mod follow;
 mod kinds;
+pub mod kubeconfig;
+mod logs;
 mod output;
 mod plugin;
 mod proxies;
 mod reader;
+mod relay;
 mod remote;
+mod retry;
 mod serve;
 mod status;
 mod target;
@@ -19,7 +26,7 @@ use std::{io, process::ExitCode};
 use clap::{CommandFactory, Parser};
 
 use self::output::say;
-use crate::{check, logging::describe, xdsconfig::crd};
+use crate::{logging::describe, validation::xdsconfig::crd};
 
 /// Tells you whether a config change has really reached your Envoy proxies
 #[derive(Parser)]
@@ -37,6 +44,8 @@ enum Command {
     Demo(demo::Args),
     /// Serve config to proxies over ADS, and report how far it has got
     Serve(Box<serve::Args>),
+    /// Run beside Envoy Gateway, and tell a server what its proxies have accepted
+    Relay(Box<relay::Args>),
     /// Show how far objects have got
     Status(status::Args),
     /// Show proxies, and what each of them lacks
@@ -55,6 +64,8 @@ enum Command {
         #[arg(long)]
         no_status_defaults: bool,
     },
+    /// Make the chart's CA and serving certificate in the cluster, unless they are there
+    Certs(certs::Args),
     /// Remove what rollcall wrote from the status of all objects
     Clean(clean::Args),
     /// Print a shell completion script
@@ -86,8 +97,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Wait(args) => return block_on(wait::run(args)),
         Command::Demo(args) => block_on(demo::run(args))?,
         Command::Serve(args) => block_on(serve::run(*args))?,
+        Command::Relay(args) => relay::run(*args)?,
         Command::Status(args) => block_on(status::run(args))?,
         Command::Proxies(args) => block_on(proxies::run(args))?,
+        Command::Certs(args) => block_on(certs::run(args))?,
         Command::Clean(args) => block_on(clean::run(args))?,
         Command::Bootstrap(args) => say(serde_saphyr::to_string(&args.bootstrap()?)?.trim_end())?,
         Command::Crd { no_status_defaults } => {
@@ -107,6 +120,13 @@ fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Resu
     let result = runtime.block_on(command);
     runtime.shutdown_background();
     result
+}
+
+/// Each proxy takes a descriptor, and some container runtimes start a process with 1,024.
+fn raise_file_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 /// Resolves on SIGTERM or Ctrl-C. They are caught from the moment that this is called.
@@ -132,4 +152,12 @@ pub(crate) fn duration(text: &str) -> Result<std::time::Duration, &'static str> 
     let parsed =
         humantime::parse_duration(text).ok().filter(|duration| duration.as_secs() <= 365 * 24 * 3600);
     parsed.ok_or("it must be a duration with its unit, such as 500ms, 30s or 2m, of at most a year")
+}
+
+/// Parses a cluster's DNS domain. A dot at either end is dropped.
+fn cluster_domain(text: &str) -> Result<String, &'static str> {
+    let domain = text.trim_matches('.').to_ascii_lowercase();
+    let is_label =
+        |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    domain.split('.').all(is_label).then_some(domain).ok_or("it must be a domain, such as cluster.local")
 }

@@ -3,125 +3,226 @@
 //! Whoever changes anything calls [`Engine::settle`] before letting anybody read. That is what keeps
 //! an old ACK from ever being paired with a new generation.
 
-mod board;
+mod census;
 mod configs;
+pub mod deletions;
+mod exclusivity;
+pub mod freshness;
+mod gateway;
+mod grace;
 pub mod history;
+mod last_good;
+mod no_proxies;
+mod object_index;
+pub mod other_servers;
 pub mod query;
-mod terms;
+mod replica;
+mod sources;
 mod tracked;
 
-use std::{collections::BTreeMap, mem, time::Instant};
-
-use self::board::Board;
-pub use self::board::Record;
-use crate::{
-    ads::{self, LastGood},
-    ledger::{Ledger, Notice, ObjectId, Phase, Standing},
-    object::{Kind, Meta, Name},
-    replica::Replicas,
-    report::Reports,
-    status::{self, Queue},
-    verdict::{NAMED_PROXIES, Reason, Validation, Verdict},
-    view::{ProxyView, View},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Instant,
 };
 
-/// Something to log or count.
+pub use self::{
+    census::CensusInputs,
+    exclusivity::Exclusivity,
+    last_good::{Kept, LastGoodUpdate},
+    object_index::Record,
+};
+use self::{deletions::Deletions, grace::Graces, no_proxies::NoProxies, object_index::ObjectIndex};
+use crate::{
+    model::{
+        object::{Kind, Meta, Name},
+        source::Source,
+        status::{Reason, Validation, message},
+    },
+    replication::Replicas,
+    rollout::{
+        ledger::{Hold, Ledger, ObjectId, RolloutEvent},
+        verdict::{Claim, NAMED_PROXIES, Verdict},
+        writes,
+        writes::Queue,
+    },
+    sources::{ads, gateway::GatewayApi, report::Reports},
+};
+
+/// An event about an object, for the log and the metrics.
 #[derive(Debug)]
-pub struct Happening {
+pub struct ObjectEvent {
     pub object: Name,
     pub generation: i64,
-    pub notice: Notice,
-    /// For a rejection: it is this generation's first.
+    pub event: RolloutEvent,
+    /// For a rejection: whether it is the first one of this generation.
     pub first: bool,
 }
 
-/// What should now be stored for an object: its last good generation, or nothing.
-#[derive(Clone, Debug)]
-pub struct Keepsake {
-    pub name: Name,
-    pub created: i64,
-    pub good: Option<LastGood>,
-}
-
 pub struct Engine {
-    pub ledger: Ledger,
-    pub ads: ads::Server,
+    ledger: Ledger,
+    ads: ads::Server,
     /// `None` in a server that runs alone.
-    pub replicas: Option<Replicas>,
-    pub reports: Reports,
+    replicas: Option<Replicas>,
+    reports: Reports,
+    gateway_api: GatewayApi,
     /// `None` with status off.
     writes: Option<Queue>,
-    board: Board,
-    happenings: Vec<Happening>,
+    objects: ObjectIndex,
+    deletions: Deletions,
+    graces: Graces,
+    no_proxies: NoProxies,
+    /// With `--dir`: the errors of the files that do not parse and have no object.
+    unreadable_files: Vec<String>,
+    exclusivity: Exclusivity,
+    /// The hold that `exclusivity` puts on the verdict of every `XdsConfig`.
+    hold: Option<Hold>,
+    events: Vec<ObjectEvent>,
     /// By UID. `None` where nothing is stored.
-    keepsakes: Option<BTreeMap<String, Keepsake>>,
+    last_good_updates: Option<BTreeMap<String, LastGoodUpdate>>,
+    /// The watch has listed again after an outage, during which a restore may have changed the stored revisions.
+    is_relisted: bool,
+    relistings: u64,
+    are_configs_loaded: bool,
 }
 
 impl Engine {
-    pub fn new(settings: ads::Settings, status: Option<&status::Settings>, keep_last_good: bool) -> Self {
+    pub fn new(settings: ads::Settings, status: Option<&writes::Settings>, keep_last_good: bool) -> Self {
         Self {
             ledger: Ledger::new(settings.patience),
             reports: Reports::new(settings.patience, settings.proxy_grace),
+            gateway_api: GatewayApi::default(),
             ads: ads::Server::new(settings),
             replicas: None,
             writes: status.map(|status| Queue::new(status.update_interval)),
-            board: Board::default(),
-            happenings: Vec::new(),
-            keepsakes: keep_last_good.then(BTreeMap::new),
+            objects: ObjectIndex::default(),
+            deletions: Deletions::default(),
+            graces: Graces::default(),
+            no_proxies: NoProxies::default(),
+            unreadable_files: Vec::new(),
+            exclusivity: Exclusivity::default(),
+            hold: None,
+            events: Vec::new(),
+            last_good_updates: keep_last_good.then(BTreeMap::new),
+            is_relisted: false,
+            relistings: 0,
+            are_configs_loaded: false,
         }
     }
 
     /// Takes in a version of an object of any kind. Its source must tell the ledger of a new
     /// generation before the engine next settles.
-    pub fn observe(&mut self, meta: Meta, now: Instant) -> ObjectId {
-        let id = self.board.id_of(&meta.uid).unwrap_or_else(|| self.ledger.add_object());
+    pub fn observe(&mut self, mut meta: Meta, now: Instant) -> ObjectId {
+        let known = self.objects.id_of(&meta.uid);
+        let id = known.unwrap_or_else(|| self.ledger.add_object(meta.name.kind.source));
+        if self.objects.get(id).is_none_or(|record| record.deleted) {
+            self.deletions.note_created(&meta);
+            self.ledger.hold(id, self.hold.clone().filter(|_| meta.name.kind.source == Source::Ads));
+        }
+        if self.is_rewound(&meta) {
+            self.ledger.rewind(id, !meta.name.kind.source.compares_content());
+            self.objects.rewind(id, &meta);
+        } else if self
+            .objects
+            .get(id)
+            .is_some_and(|it| it.is_relisted && it.meta.generation < meta.generation)
+        {
+            // Across an outage, a restore followed by several edits looks the same as edits alone.
+            self.ledger.distrust_earlier_generations(id);
+        }
+        let restored = self.objects.get(id).and_then(|record| record.restored_version.as_ref());
+        if restored.is_some() && restored == meta.resource_version.as_ref() {
+            // Proxies have had other content since this status was written.
+            meta.status.disown(meta.created, |_| true);
+        } else if known.is_none() || self.is_following() {
+            self.ledger.restore_reached(id, meta.status.reached_generation());
+        }
         if let Some(writes) = &mut self.writes {
             writes.observe(id, &meta, now);
         }
         let is_following = self.is_following();
-        // The watch shows this before the next edit, which the leader's own word might not precede.
+        // The watch shows a stored True before the next edit. The leader's message about it may come later.
         if is_following && meta.status.reason_at(meta.generation) == Some(Reason::UpToDate) {
             self.restore_converged(id, meta.generation);
         }
-        self.board.observe(id, meta, is_following);
+        self.ads.set_allow_empty(id, meta.allow_empty);
+        self.objects.observe(id, meta, is_following);
         id
+    }
+
+    /// Whether the object's store has lost edits, or a deletion, that it showed earlier.
+    pub fn is_rewound(&self, meta: &Meta) -> bool {
+        let record = self.objects.id_of(&meta.uid).and_then(|id| self.objects.get(id));
+        record.is_some_and(|record| record.deleted || meta.is_rewound_from(&record.meta, record.is_relisted))
+    }
+
+    /// Notes that a fresh list of this kind's objects follows. After a restore, it may show older versions.
+    pub fn start_listing(&mut self, kind: &Kind) {
+        let ids = self.objects.ids_of(|other| other == kind);
+        if kind.source == Source::Ads && self.are_configs_loaded {
+            (self.is_relisted, self.relistings) = (true, self.relistings + 1);
+        }
+        for id in ids {
+            if let Some(record) = self.objects.get_mut(id) {
+                record.is_relisted = true;
+            }
+            if let Some(writes) = &mut self.writes {
+                writes.distrust_versions(id);
+            }
+        }
     }
 
     /// Notes that the object is no longer in its store. Its source must tell the ledger.
     pub fn mark_deleted(&mut self, id: ObjectId) {
-        self.board.mark_deleted(id);
+        self.deletions.started.push(id);
+        self.objects.mark_deleted(id);
         self.stop_writing(id);
     }
 
     /// Notes why what is served may not be what the store says.
     pub fn set_source_error(&mut self, uid: &str, error: Option<String>) {
-        if let Some(record) = self.board.id_of(uid).and_then(|id| self.board.get_mut(id)) {
+        let Some(id) = self.objects.id_of(uid) else { return };
+        if let Some(record) = self.objects.get_mut(id).filter(|record| record.source_error != error) {
             record.source_error = error;
+            self.objects.note_changed(id);
         }
     }
 
-    /// Takes the findings about a generation, from a source that works them out in its own time.
+    pub fn set_unreadable_files(&mut self, errors: Vec<String>) {
+        self.unreadable_files = errors;
+    }
+
+    pub fn unreadable_files(&self) -> &[String] {
+        &self.unreadable_files
+    }
+
+    /// Takes the findings about a generation from a source that validates asynchronously.
     pub fn set_validation(&mut self, uid: &str, generation: i64, validation: Validation) {
-        let Some(id) = self.board.id_of(uid) else { return };
-        if let Some(record) = self.board.get_mut(id).filter(|record| record.meta.generation == generation) {
+        let Some(id) = self.objects.id_of(uid) else { return };
+        if let Some(record) = self.objects.get_mut(id).filter(|record| record.meta.generation == generation) {
             record.validation = Some(validation);
-            self.board.stale.insert(id);
+            self.objects.stale.insert(id);
         }
     }
 
-    /// Drops an object at once, whoever holds it.
+    /// Drops an object at once, even if proxies still hold it.
     pub fn forget(&mut self, id: ObjectId) {
         self.stop_writing(id);
-        self.board.remove(id);
+        self.objects.remove(id);
         self.ledger.remove_object(id);
     }
 
     /// Drops a source that only the leader follows: its streams, and the objects of its kinds.
-    pub fn forget_source(&mut self, source: &str, is_its_kind: impl Fn(&Kind) -> bool) {
-        for id in self.board.ids_of(is_its_kind) {
+    pub fn forget_source(&mut self, source: Source) {
+        for id in self.objects.ids_from(source) {
             self.forget(id);
         }
-        self.ledger.remove_source(source);
+        self.ledger.remove_source(source.name());
+        match source {
+            Source::Report => self.reports.reset(),
+            Source::GatewayApi => self.gateway_api.reset(None),
+            Source::Ads | Source::Istio => {}
+        }
     }
 
     fn stop_writing(&mut self, id: ObjectId) {
@@ -130,11 +231,17 @@ impl Engine {
         }
     }
 
-    /// Draws every conclusion from what has come in, and from the time.
+    /// Applies all input since the last call, and all timeouts that are due.
     pub fn settle(&mut self, now: Instant) {
+        self.review_exclusivity(now);
+        self.review_deletions(now);
+        self.end_graces(now);
         loop {
+            self.hear_marks();
             self.ads.flush(&mut self.ledger, now);
+            self.announce_marks();
             self.flush_reports(now);
+            self.flush_gateway_api(now);
             let streams = self.ledger.take_changed_streams();
             if let Some(replicas) = &mut self.replicas {
                 replicas.settle(&mut self.ledger, streams, now);
@@ -144,59 +251,77 @@ impl Engine {
             if let Some(replicas) = &mut self.replicas {
                 replicas.note_changed(&changed);
             }
-            self.board.stale.extend(changed);
-            for (id, notice) in self.ledger.take_notices() {
-                self.take_notice(id, notice);
+            self.objects.stale.extend(changed);
+            for (id, event) in self.ledger.take_events() {
+                self.take_event(id, event, now);
             }
             if !self.ads.needs_flush() {
-                return;
+                return self.review_no_proxies(now);
             }
         }
     }
 
-    fn take_notice(&mut self, id: ObjectId, notice: Notice) {
-        let Some(record) = self.board.get_mut(id) else { return };
+    fn take_event(&mut self, id: ObjectId, event: RolloutEvent, now: Instant) {
+        let Some(record) = self.objects.get_mut(id) else { return };
         let (object, generation) = (record.meta.name.clone(), record.meta.generation);
         let mut first = true;
-        match notice {
-            Notice::Acked { .. } => {}
-            Notice::Converged { .. } => self.mark_converged(id, generation),
-            Notice::Rejected(_) => first = record.rejected_generation.replace(generation) != Some(generation),
-            Notice::Gone | Notice::Dropped => {
-                self.reports.forget(&record.meta.uid);
+        match event {
+            RolloutEvent::Acked { .. } => {}
+            RolloutEvent::Converged { .. } => self.mark_converged(id, generation),
+            RolloutEvent::Rejected(_) => {
+                first = record.rejected_generation.replace(generation) != Some(generation);
+            }
+            RolloutEvent::Gone | RolloutEvent::Dropped => {
+                let meta = record.meta.clone();
+                self.reports.forget(&meta.uid);
                 self.ads.forget(id);
+                self.gateway_api.forget(id);
                 if let Some(replicas) = &mut self.replicas {
                     replicas.forget(id);
                 }
-                self.note_last_good(id);
-                self.board.remove(id);
+                self.note_kept(id);
+                self.objects.remove(id);
+                self.deletions.end(&meta, event == RolloutEvent::Gone, self.objects.is_live(&meta.name), now);
             }
         }
         if !self.is_following() {
-            self.happenings.push(Happening { object, generation, notice, first });
+            self.events.push(ObjectEvent { object, generation, event, first });
         }
     }
 
-    /// Brings verdicts and the queue of writes up to the ledger. Unlike settling, this can wait
-    /// until somebody looks. `time` is the wall clock, in RFC 3339.
+    /// Recomputes the verdicts and the queue of status writes from the ledger. Unlike [`Engine::settle`], this can wait
+    /// until somebody reads them. `time` is the wall clock, in RFC 3339.
     pub fn publish(&mut self, now: Instant, time: &str) {
-        let stale = mem::take(&mut self.board.stale);
+        let stale = mem::take(&mut self.objects.stale);
         self.publish_these(stale, now, time);
     }
 
     fn publish_these(&mut self, stale: impl IntoIterator<Item = ObjectId>, now: Instant, time: &str) {
-        if self.is_following() {
-            return;
-        }
         for id in stale {
+            self.objects.note_changed(id);
+            if self.is_following() {
+                continue;
+            }
             self.check_references(id);
-            self.note_last_good(id);
-            let Some((record, rollout)) = self.board.get_mut(id).zip(self.ledger.rollout(id, NAMED_PROXIES))
+            self.note_kept(id);
+            let Some((record, mut rollout)) =
+                self.objects.get(id).zip(self.ledger.rollout(id, NAMED_PROXIES))
             else {
                 continue;
             };
-            let mut verdict = Verdict { applies: record.meta.name.kind.pushed, ..Verdict::of(&rollout) };
-            verdict.message.extend(record.meta.caveat.iter().flat_map(|caveat| [" ", caveat]));
+            rollout.unknown_reason = self.graces.unknown_reason(id).or(rollout.unknown_reason);
+            let Meta { name, kstatus, holds_counts, .. } = &record.meta;
+            let mut verdict =
+                Verdict { applies: name.kind.pushed, ..Verdict::new(&rollout, *kstatus && *holds_counts) };
+            let cause = (verdict.reason == Reason::NoProxies).then(|| self.why_no_proxies(id)).flatten();
+            verdict.message.extend(cause.iter().flat_map(|cause| [" ", cause]));
+            self.no_proxies.set(id, cause);
+            let Some(record) = self.objects.get_mut(id) else { continue };
+            if record.meta.name.kind.source == Source::Istio {
+                verdict.message = message::metadata(&verdict.message, record.meta.metadata_hash.as_deref());
+            }
+            let notes = record.meta.caveat.iter().chain(self.gateway_api.notes(id));
+            verdict.message.extend(notes.flat_map(|note| [" ", note]));
             record.history.note(&rollout, &verdict, record.reason() == Reason::UpToDate, now, time);
             record.verdict = Some(verdict);
             let Some(claim) = record.claim() else { continue };
@@ -204,12 +329,12 @@ impl Engine {
                 writes.consider(id, claim, now);
             }
             record.shown =
-                record.shown.unpack().with(status::Claim { owned: true, counts: true, ..claim }, time).pack();
+                record.shown.unpack().with(Claim { owned: true, counts: true, ..claim }, time).pack();
         }
     }
 
     pub fn needs_publishing(&self) -> bool {
-        !self.board.stale.is_empty()
+        !self.objects.stale.is_empty()
     }
 
     /// When [`Engine::settle`] next has something to do by itself.
@@ -217,7 +342,10 @@ impl Engine {
         [
             self.ledger.deadline(),
             self.ads.deadline(),
+            self.graces.deadline(),
+            self.no_proxies.deadline,
             self.reports.deadline(),
+            self.gateway_api.deadline(),
             self.replicas.as_ref().and_then(Replicas::deadline),
         ]
         .into_iter()
@@ -225,16 +353,41 @@ impl Engine {
         .min()
     }
 
-    pub fn take_happenings(&mut self) -> Vec<Happening> {
-        mem::take(&mut self.happenings)
+    /// The objects that have a new version or verdict since the last call, or that are gone.
+    pub fn take_changed_objects(&mut self) -> BTreeSet<Name> {
+        mem::take(&mut self.objects.changed)
     }
 
-    pub fn take_keepsakes(&mut self) -> BTreeMap<String, Keepsake> {
-        self.keepsakes.as_mut().map(mem::take).unwrap_or_default()
+    pub fn take_events(&mut self) -> Vec<ObjectEvent> {
+        mem::take(&mut self.events)
     }
 
-    pub fn has_keepsakes(&self) -> bool {
-        !self.is_following() && self.keepsakes.as_ref().is_some_and(|keepsakes| !keepsakes.is_empty())
+    pub fn take_last_good_updates(&mut self) -> BTreeMap<String, LastGoodUpdate> {
+        self.last_good_updates.as_mut().map(mem::take).unwrap_or_default()
+    }
+
+    pub fn has_last_good_updates(&self) -> bool {
+        !self.is_following()
+            && self
+                .last_good_updates
+                .as_ref()
+                .is_some_and(|last_good_updates| self.is_relisted || !last_good_updates.is_empty())
+    }
+
+    /// How often the `XdsConfig` objects have been listed again, each time after an outage.
+    pub fn relistings(&self) -> u64 {
+        self.relistings
+    }
+
+    /// Whether the stored generations have to be read again, and given to [`Engine::resume_keeping`].
+    pub fn take_relisted(&mut self) -> bool {
+        mem::take(&mut self.is_relisted)
+    }
+
+    /// Notes that every `XdsConfig` of the store is in.
+    pub fn set_configs_loaded(&mut self) {
+        self.are_configs_loaded = true;
+        self.ads.set_loaded();
     }
 
     pub fn writes(&self) -> Option<&Queue> {
@@ -248,75 +401,47 @@ impl Engine {
         now: Instant,
         time: &str,
         may_recount: impl FnOnce() -> bool,
-    ) -> Option<status::Write> {
+    ) -> Option<writes::Write> {
         self.publish(now, time);
         self.next_queued_write(now, time, may_recount)
     }
 
-    /// The same, but among the writes that the last [`Engine::publish`] queued. It costs one verdict, not all.
+    /// Like [`Engine::next_write`], but only among the writes that the last [`Engine::publish`] queued. It computes one
+    /// verdict instead of all.
     pub fn next_queued_write(
         &mut self,
         now: Instant,
         time: &str,
         may_recount: impl FnOnce() -> bool,
-    ) -> Option<status::Write> {
+    ) -> Option<writes::Write> {
         if self.replicas.as_ref().is_some_and(|replicas| !replicas.may_write(now)) {
             return None;
         }
         while let Some(id) =
-            self.writes.as_ref()?.next_due(now, || true).filter(|id| self.board.stale.remove(id))
+            self.writes.as_ref()?.next_due(now, || true).filter(|id| self.objects.stale.remove(id))
         {
             self.publish_these([id], now, time);
         }
         let writes = self.writes.as_mut()?;
         let id = writes.next_due(now, may_recount)?;
-        let record = self.board.get(id)?;
+        let record = self.objects.get(id)?;
         writes.start(id, &record.meta, record.claim()?, time)
     }
 
-    pub fn finish_write(&mut self, write: &status::Write, mut outcome: status::Outcome, now: Instant) {
+    pub fn finish_write(&mut self, write: &writes::Write, mut outcome: writes::Outcome, now: Instant) {
         self.trim_written(write.id, &mut outcome);
         if let Some(writes) = &mut self.writes {
             writes.finish(write, outcome, now);
-            self.board.stale.insert(write.id);
+            self.objects.stale.insert(write.id);
         }
     }
 
     pub fn find(&self, name: &Name) -> Option<ObjectId> {
-        self.board.find(name)
+        self.objects.find(name)
     }
 
     /// Every object, in order of name.
     pub fn records(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
-        self.board.records()
-    }
-
-    /// The object as of the last [`Engine::publish`], naming at most `names` proxies in each list.
-    pub fn view(&self, id: ObjectId, names: usize, proxy: Option<&str>) -> Option<View> {
-        let (record, rollout) = (self.board.get(id)?, self.ledger.rollout(id, names)?);
-        let proxy = proxy.map(|proxy| {
-            let names = [proxy.to_owned(), format!("{}/{proxy}", record.meta.name.namespace)];
-            let standing = names.iter().find_map(|name| self.ledger.standing_of(id, name));
-            let standing = standing.filter(|_| !matches!(rollout.phase, Phase::Invalid { .. }));
-            ProxyView {
-                counts: standing.is_some(),
-                up_to_date: standing == Some(Standing::Acked),
-                error: if let Some(Standing::Rejected(error)) = standing {
-                    Some(error.to_string())
-                } else {
-                    None
-                },
-            }
-        });
-        let mut view = View {
-            deleted: record.deleted,
-            source_error: record.source_error.clone(),
-            proxy,
-            ..View::new(&record.meta, &record.shown.unpack())
-        };
-        if record.verdict.as_ref().is_some_and(|verdict| verdict.progress.is_some()) {
-            (view.waiting_for, view.rejections) = (rollout.waiting_for, rollout.rejections);
-        }
-        Some(view)
+        self.objects.records()
     }
 }

@@ -9,20 +9,14 @@ use std::{
 use governor::Quota;
 use tracing_subscriber::EnvFilter;
 
-use crate::text;
+use crate::model::text;
 
 /// How many lines misbehaving clients may cause in one place, all together.
 pub const COMPLAINTS: Quota =
     Quota::per_minute(NonZeroU32::new(6).unwrap()).allow_burst(NonZeroU32::new(20).unwrap());
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
 /// Logs to standard error. `level` is a level for rollcall's own messages, or a full filter.
-pub fn init(format: Format, level: &str) -> anyhow::Result<()> {
+pub fn init(as_json: bool, level: &str) -> anyhow::Result<()> {
     // The libraries repeat each failure that we report once.
     let filter = match level.parse::<tracing::Level>() {
         Ok(level) => format!("off,rollcall={level}"),
@@ -35,9 +29,10 @@ pub fn init(format: Format, level: &str) -> anyhow::Result<()> {
         .with_env_filter(EnvFilter::try_new(filter)?)
         .with_writer(io::stderr)
         .with_target(false);
-    match format {
-        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        Format::Json => logs.json().flatten_event(true).init(),
+    if as_json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(io::stderr().is_terminal()).init();
     }
     Ok(())
 }
@@ -54,6 +49,15 @@ impl Outage {
     }
 
     pub fn note<T>(&self, result: anyhow::Result<T>) -> Option<T> {
+        self.note_and_map(result, |_| ()).ok()
+    }
+
+    /// Like [`Outage::note`], for a caller that passes on the cause.
+    pub fn note_and_map<T, E>(
+        &self,
+        result: anyhow::Result<T>,
+        map: impl FnOnce(&anyhow::Error) -> E,
+    ) -> Result<T, E> {
         let was_failing = self.failing.swap(result.is_err(), Ordering::Relaxed);
         match (&result, was_failing) {
             (Err(error), false) => {
@@ -63,7 +67,7 @@ impl Outage {
             (Ok(_), true) => tracing::info!("{} works again", self.activity),
             (Ok(_), false) => {}
         }
-        result.ok()
+        result.map_err(|error| map(&error))
     }
 }
 
@@ -76,7 +80,9 @@ pub fn describe(error: &anyhow::Error) -> String {
                 parts.push(status.message.clone());
                 break;
             }
-            _ => cause.to_string(),
+            _ => cause
+                .downcast_ref::<tonic::Status>()
+                .map_or_else(|| cause.to_string(), |it| it.message().to_owned()),
         };
         if !parts.iter().any(|part| part.contains(&message)) {
             parts.push(message);

@@ -1,21 +1,18 @@
-//! Several replicas, each serving its own proxies, of which one reaches the verdicts.
+//! Several replicas, each serving its own proxies. One of them, the leader, computes the verdicts.
 //!
-//! [`Replicas`] and [`election`] hold the logic. [`leases`], [`link`] and [`forward`] carry bytes for them.
+//! This is the logic alone: [`Replicas`] and [`election`]. The server's tasks write the Leases and carry the messages.
 
+mod assignments;
 mod configs;
 pub mod election;
-mod ends;
-pub mod forward;
-pub mod leases;
-pub mod link;
-mod merge;
+mod follower;
+mod leader;
+mod link_handlers;
+mod marks;
 mod mirror;
 mod outbox;
-mod seating;
-mod settings;
 #[cfg(test)]
 mod tests;
-mod uplink;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,16 +21,14 @@ use std::{
     time::Instant,
 };
 
-use self::{configs::Configs, merge::Merge, seating::Seating, uplink::Uplink};
-pub use self::{
-    configs::Version,
-    mirror::Malformed,
-    settings::{Args, Settings},
+use self::{
+    assignments::ProxyAssignments, configs::Configs, follower::Follower, leader::Leader, marks::Heard,
 };
+pub use self::{configs::Version, mirror::Malformed};
 use crate::{
-    ads,
-    ledger::{Doubt, Ledger, ObjectId, StreamId},
-    object::Meta,
+    model::object::Meta,
+    rollout::ledger::{Ledger, ObjectId, StreamId, UnknownReason},
+    sources::ads,
 };
 
 /// The ledger's name for the streams of other replicas.
@@ -43,7 +38,7 @@ pub const SOURCE: &str = "replica";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Membership {
     pub presence: Presence,
-    /// Since when we are sure that it has not renewed, which it would have done if it could reach the API server.
+    /// Since when it has certainly not renewed its Lease. It would have, if it could reach the API server.
     pub unchanged_since: Instant,
 }
 
@@ -52,7 +47,7 @@ pub enum Presence {
     Fresh,
     /// It may be dead, or may still be serving old config.
     Lapsed,
-    /// It has been lapsed for so long that its proxies are given up.
+    /// Its Lease lapsed so long ago that its proxies are no longer awaited.
     Abandoned,
 }
 
@@ -61,52 +56,57 @@ pub type Members = BTreeMap<Arc<str>, Membership>;
 
 /// What the Leases say at one moment.
 #[derive(Debug)]
-pub struct Outlook {
+pub struct LeaseView {
     /// Until when this replica leads, if it does.
     pub term_end: Option<Instant>,
     pub members: Members,
-    /// We have lost sight of the Leases, so replicas may be coming and going unseen.
+    /// The watch of the Leases is out of date, so replicas may have joined or left unseen.
     pub is_stale: bool,
 }
 
 enum Role {
     /// `None` until a leader calls.
-    Following(Option<Uplink>),
-    Leading(Merge),
+    Following(Option<Follower>),
+    Leading(Leader),
 }
 
-/// One replica's part in the whole.
+/// This replica's role, and what it knows of the others.
 pub struct Replicas {
     me: Arc<str>,
     settings: ads::Settings,
     configs: Configs,
-    /// It outlasts a change of role: what a follower was told is what it starts to lead with.
-    seating: Seating,
-    /// When we last could not see the Leases, unless a leader has told us of everybody since.
+    heard: Heard,
+    /// It survives a change of role: a follower that becomes the leader starts from what it was last told.
+    assignments: ProxyAssignments,
+    /// When the watch of the Leases was last out of date. `None` once a leader has listed all replicas since.
     lost_sight: Option<Instant>,
+    /// When our renewals were last known to reach the API server in time.
+    renewed_at: Option<Instant>,
     role: Role,
     links_opened: u64,
 }
 
 /// The name that people know a replica by.
-fn name_of(id: &str) -> &str {
+pub fn name_of(id: &str) -> &str {
     id.rsplit_once('_').map_or(id, |(name, _)| name)
 }
 
-/// On every object of a follower, so that its ledger concludes nothing from a part of the fleet.
-fn partial() -> Doubt {
-    Doubt::Awaiting("This replica does not lead.".into())
+/// Set on every object of a follower, so that its ledger concludes nothing from a part of the fleet.
+fn partial() -> UnknownReason {
+    UnknownReason::Awaiting("This replica does not lead.".into())
 }
 
 impl Replicas {
     pub fn new(me: Arc<str>, settings: ads::Settings) -> Self {
-        let (configs, seating) = (Configs::default(), Seating::default());
+        let (configs, assignments) = (Configs::default(), ProxyAssignments::default());
         Self {
             me,
             settings,
             configs,
-            seating,
+            heard: Heard::default(),
+            assignments,
             lost_sight: None,
+            renewed_at: None,
             role: Role::Following(None),
             links_opened: 0,
         }
@@ -118,53 +118,73 @@ impl Replicas {
 
     /// Whether no other replica can have taken over by now.
     pub fn may_write(&self, now: Instant) -> bool {
-        matches!(&self.role, Role::Leading(merge) if now < merge.until)
+        matches!(&self.role, Role::Leading(leader) if now < leader.until)
     }
 
     /// Whether the ledger has every replica's proxies.
     pub fn is_whole(&self) -> bool {
-        matches!(&self.role, Role::Leading(merge) if merge.is_whole())
+        matches!(&self.role, Role::Leading(leader) if leader.is_whole())
     }
 
     /// Starts, extends or ends a term.
-    pub fn follow_leases(&mut self, ledger: &mut Ledger, outlook: &Outlook, now: Instant) {
-        self.seating.note_renewals(&outlook.members);
-        match outlook.term_end {
-            Some(until) => self.lead(ledger, until, &outlook.members, now),
+    pub fn follow_leases(&mut self, ledger: &mut Ledger, lease_view: &LeaseView, now: Instant) {
+        self.assignments.note_renewals(&lease_view.members);
+        match lease_view.term_end {
+            Some(until) => self.lead(ledger, until, &lease_view.members, now),
             None => self.step_down(ledger),
         }
         if !self.has_leader() {
-            self.seating.age(&outlook.members);
+            self.assignments.age(&lease_view.members);
         }
-        if outlook.is_stale && !self.is_leading() {
+        if lease_view.is_stale && !self.is_leading() {
             self.lost_sight = Some(now);
         }
+    }
+
+    /// `Some` while this replica has lost the API server.
+    pub fn check_contact(&mut self, lease_view: &LeaseView, now: Instant) -> Option<ads::ApiServerOutage> {
+        if !lease_view.is_stale {
+            self.renewed_at = Some(now);
+            return None;
+        }
+        // Noticing the outage takes this long. The leader waits a little longer before it distrusts our list of
+        // proxies.
+        let renewed_at = self.renewed_at.unwrap_or(now);
+        let last_contact =
+            renewed_at.checked_sub(election::STALE_AFTER + assignments::UNHEARD).unwrap_or(renewed_at);
+        // If our Lease is deleted meanwhile, the leader waits only for `--patience`.
+        Some(ads::ApiServerOutage { last_contact, shed_within: self.settings.patience / 2 })
     }
 
     fn lead(&mut self, ledger: &mut Ledger, until: Instant, members: &Members, now: Instant) {
         if !self.is_leading() {
             self.lose_leader();
             if self.lost_sight.take().is_some() {
-                self.seating.allow_for_the_unseen();
+                self.assignments.add_unseen_replicas();
             }
-            let merge =
-                Merge::new(self.me.clone(), self.settings.clone(), mem::take(&mut self.seating), ledger, now);
-            self.role = Role::Leading(merge);
+            let leader = Leader::new(
+                self.me.clone(),
+                self.settings.clone(),
+                mem::take(&mut self.assignments),
+                ledger,
+                now,
+            );
+            self.role = Role::Leading(leader);
         }
-        if let Role::Leading(merge) = &mut self.role {
-            merge.until = until;
-            merge.set_members(members, now);
+        if let Role::Leading(leader) = &mut self.role {
+            leader.until = until;
+            leader.set_members(members, now);
         }
     }
 
     fn step_down(&mut self, ledger: &mut Ledger) {
         if self.is_leading()
-            && let Role::Leading(merge) = mem::replace(&mut self.role, Role::Following(None))
+            && let Role::Leading(leader) = mem::replace(&mut self.role, Role::Following(None))
         {
-            self.seating = merge.end(ledger);
-            self.seating.lose_leader();
+            self.assignments = leader.end(ledger);
+            self.assignments.lose_leader();
             for (id, _) in self.configs.iter() {
-                ledger.doubt(id, Some(partial()));
+                ledger.set_unknown(id, Some(partial()));
             }
         }
     }
@@ -172,25 +192,26 @@ impl Replicas {
     /// Notes the version of an `XdsConfig` that the ledger has just been given.
     pub fn observe(&mut self, ledger: &mut Ledger, id: ObjectId, meta: &Meta, version: Version) {
         self.configs.observe(id, meta, version);
+        self.heard.needs_review = true;
         match &mut self.role {
-            Role::Following(_) => ledger.doubt(id, Some(partial())),
-            Role::Leading(merge) => merge.restart(id, &meta.uid),
+            Role::Following(_) => ledger.set_unknown(id, Some(partial())),
+            Role::Leading(leader) => leader.restart(id, &meta.uid),
         }
     }
 
     pub fn note_converged(&mut self, id: ObjectId, generation: i64) {
         if let Some(uid) = self.configs.note_converged(id, generation)
-            && let Role::Leading(merge) = &mut self.role
+            && let Role::Leading(leader) = &mut self.role
         {
-            merge.announce_converged(&uid, generation);
+            leader.announce_converged(&uid, generation);
         }
     }
 
     pub fn forget(&mut self, id: ObjectId) {
         if let Some(uid) = self.configs.remove(id)
-            && let Role::Leading(merge) = &mut self.role
+            && let Role::Leading(leader) = &mut self.role
         {
-            merge.release(&uid);
+            leader.release(&uid);
         }
     }
 
@@ -198,30 +219,30 @@ impl Replicas {
     pub fn settle(&mut self, ledger: &mut Ledger, streams: BTreeMap<StreamId, Arc<str>>, now: Instant) {
         match &mut self.role {
             Role::Following(None) => {}
-            Role::Following(Some(uplink)) => uplink.note_streams(streams),
-            Role::Leading(merge) => merge.settle(ledger, &self.configs, &streams, now),
+            Role::Following(Some(follower)) => follower.note_streams(streams),
+            Role::Leading(leader) => leader.settle(ledger, &self.configs, &streams, now),
         }
     }
 
     /// Takes the objects on which the ledger has changed.
     pub fn note_changed(&mut self, objects: &BTreeSet<ObjectId>) {
-        if let Role::Following(Some(uplink)) = &mut self.role {
-            uplink.note_objects(objects);
+        if let Role::Following(Some(follower)) = &mut self.role {
+            follower.note_objects(objects);
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         match &self.role {
             Role::Following(_) => None,
-            Role::Leading(merge) => merge.deadline(),
+            Role::Leading(leader) => leader.deadline(),
         }
     }
 
-    /// Whether the link to that member, or else any link, has something to send.
+    /// Whether the link to that member has something to send. With `None`, whether any link has.
     pub fn has_news(&self, member: Option<&str>) -> bool {
         match &self.role {
-            Role::Following(uplink) => uplink.as_ref().is_some_and(Uplink::has_news),
-            Role::Leading(merge) => merge.has_news(member),
+            Role::Following(follower) => follower.as_ref().is_some_and(Follower::has_news),
+            Role::Leading(leader) => leader.has_news(member),
         }
     }
 }

@@ -1,32 +1,34 @@
-//! A simulated Envoy, for the demo, the tests and benchmarks. [`Proxy`] has no I/O; [`client`] puts
-//! one on real gRPC.
+//! A simulated Envoy, for the demo, the tests and benchmarks. [`Proxy`] has no I/O; [`client`] puts one on real gRPC.
 //!
-//! It shares no logic with the server, and follows what Envoy does: it asks for listeners once its
-//! clusters are warm, withholds a cluster's ACK until the endpoints have come, applies the sound
-//! parts and the removals of a response that it refuses, and declares only what it has ACKed.
+//! It shares no logic with the server, and follows what Envoy does: it asks for listeners once its clusters are warm,
+//! withholds a cluster's ACK until the endpoints have come, applies the sound parts and the removals of a response
+//! that it rejects, and declares only what it has ACKed. It honours `validate_clusters`, and drains old listeners if
+//! it is given a drain time.
 
 pub mod client;
 mod decode;
+mod drain;
 mod messages;
+mod routing;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
+use bytes::Bytes;
+
 pub use self::{
     decode::Loaded,
     messages::{Ask, Update, node},
+    routing::Route,
 };
-use crate::{
-    ads::Protocol,
-    resource::{
-        Key,
-        ResourceType::{self, Cluster, Endpoints, Extension, Listener, Routes},
-    },
+use crate::model::resource::{
+    Key, Protocol, ResourceType,
+    ResourceType::{Cluster, Endpoints, Extension, Listener, Routes},
 };
 
-/// How a proxy turns a resource down.
+/// How a proxy rejects a resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// It applies the rest of the response, and its error names the resource.
@@ -40,11 +42,13 @@ pub type Judge = Arc<dyn Fn(&Key, &Loaded) -> Option<Fault> + Send + Sync>;
 #[derive(Default)]
 struct Slot {
     running: BTreeMap<String, Loaded>,
-    /// `None` until it has asked for this type; empty for listeners and clusters, which it wants all of.
+    /// The subscribed names. `None` until the proxy has asked for this type, and empty for a wildcard.
     names: Option<BTreeSet<String>>,
     version: String,
     nonce: String,
     declared: HashMap<String, String>,
+    /// The last response was NACKed, so the proxy may run more than it declares.
+    has_refused: bool,
     /// Whether this stream has had a request of this type.
     asked: bool,
 }
@@ -57,10 +61,13 @@ pub struct Proxy {
     warming: BTreeSet<String>,
     /// Answers to cluster responses, which go once nothing is warming.
     withheld: Vec<Ask>,
+    static_clusters: Vec<Key>,
+    drains: Option<Box<drain::Drains>>,
+    refused: Vec<Bytes>,
 }
 
 impl Proxy {
-    /// A proxy that refuses only what every Envoy does.
+    /// A proxy that rejects only what every Envoy rejects.
     pub fn new(protocol: Protocol) -> Self {
         Self {
             protocol,
@@ -68,10 +75,13 @@ impl Proxy {
             slots: Default::default(),
             warming: BTreeSet::new(),
             withheld: Vec::new(),
+            static_clusters: Vec::new(),
+            drains: None,
+            refused: Vec::new(),
         }
     }
 
-    /// Sets what else it refuses.
+    /// Sets the rule by which the proxy rejects further resources.
     pub fn set_judge(&mut self, judge: Judge) {
         self.judge = judge;
     }
@@ -98,6 +108,16 @@ impl Proxy {
         self.warming.contains(endpoints)
     }
 
+    /// The resources that the proxy rejected in the last response.
+    pub fn refused(&self) -> &[Bytes] {
+        &self.refused
+    }
+
+    /// Whether the proxy may run parts of a response that it NACKed.
+    pub fn has_applied_in_part(&self) -> bool {
+        self.slots.iter().any(|slot| slot.has_refused)
+    }
+
     /// The opening requests of a new stream.
     pub fn connect(&mut self) -> Vec<Ask> {
         self.withheld.clear();
@@ -114,12 +134,14 @@ impl Proxy {
         let ty = update.ty;
         let (version, nonce) = (update.version.clone(), update.nonce.clone());
         let error = self.apply(update);
+        self.start_drains();
         let slot = self.slot(ty);
         slot.nonce.clone_from(&nonce);
+        slot.has_refused = error.is_some();
         if error.is_none() {
             slot.version = version;
         } else if ty == Endpoints {
-            // Envoy gives up on endpoints that it has refused, and lets their clusters go live.
+            // After a NACK of endpoints, Envoy stops waiting for them and puts their clusters into use.
             self.warming.clear();
         }
         let mut asks = self.follow_references();
@@ -143,6 +165,7 @@ impl Proxy {
     /// Returns the error of a NACK.
     fn apply(&mut self, update: Update) -> Option<String> {
         let Update { ty, resources, mut removed, .. } = update;
+        self.refused.clear();
         let slot = &self.slots[ty as usize];
         let mut changes = Vec::new();
         let mut versions = Vec::new();
@@ -154,9 +177,13 @@ impl Proxy {
             };
             let wanted = ty.is_root() || slot.names.as_ref().is_some_and(|names| names.contains(&name));
             let is_new = slot.running.get(&name) != Some(&loaded);
-            let fault =
-                || loaded.fault.clone().or_else(|| (self.judge)(&Key::new(ty, name.as_str()), &loaded));
-            match (wanted && is_new).then(fault).flatten() {
+            let fault = || {
+                let fault = loaded.fault.clone().or_else(|| self.unknown_cluster(&loaded));
+                fault.or_else(|| (self.judge)(&Key::new(ty, name.as_str()), &loaded))
+            };
+            let fault = (wanted && is_new).then(fault).flatten();
+            self.refused.extend(fault.is_some().then(|| loaded.body.clone()));
+            match fault {
                 Some(Fault::Unnamed(error)) => return Some(error),
                 Some(Fault::Named(error)) => faults.push((name.clone(), error)),
                 None if wanted => changes.push((name.clone(), loaded, is_new)),
@@ -171,7 +198,8 @@ impl Proxy {
         removed.retain(|_| ty.is_root());
 
         let slot = &mut self.slots[ty as usize];
-        slot.running.retain(|name, _| !removed.contains(name));
+        let mut replaced: Vec<_> =
+            removed.iter().filter_map(|name| slot.running.remove_entry(name)).collect();
         if ty == Endpoints {
             self.warming.retain(|awaited| !versions.iter().any(|(name, _)| name == awaited));
         }
@@ -180,6 +208,7 @@ impl Proxy {
                 *other != name && loaded.address.is_some() && running.address == loaded.address
             };
             if slot.running.iter().any(taken) {
+                self.refused.push(loaded.body);
                 faults.push((
                     name.clone(),
                     format!("error adding listener: '{name}' has duplicate address as existing listener"),
@@ -189,9 +218,14 @@ impl Proxy {
             self.warming.extend(
                 loaded.references.iter().filter(|key| key.ty == Endpoints).map(|key| key.name.to_string()),
             );
-            slot.running.insert(name, loaded);
+            let retiring = (ty == Listener).then(|| name.clone());
+            replaced.extend(retiring.zip(slot.running.insert(name, loaded)));
+        }
+        for (name, loaded) in replaced.into_iter().filter(|_| ty == Listener) {
+            self.retire(&name, loaded);
         }
         if faults.is_empty() {
+            let slot = self.slot(ty);
             slot.declared.retain(|name, _| !removed.contains(name));
             slot.declared.extend(versions);
             return None;
@@ -200,11 +234,12 @@ impl Proxy {
         Some(format!("Error adding/updating {}(s) {}", ty.to_string().to_lowercase(), faults.join(", ")))
     }
 
-    /// Subscribes to what its resources name, and drops what they no longer do.
+    /// Subscribes to the resources that the running ones refer to, and unsubscribes from the rest.
     fn follow_references(&mut self) -> Vec<Ask> {
         let mut asks = Vec::new();
         for ty in [Endpoints, Extension, Routes] {
-            let references = self.all_running().flat_map(|(_, loaded)| &loaded.references);
+            let users = self.all_running().map(|(_, loaded)| loaded).chain(self.draining());
+            let references = users.flat_map(|loaded| &loaded.references);
             let names: BTreeSet<_> =
                 references.filter(|key| key.ty == ty).map(|key| key.name.to_string()).collect();
             if ty == Endpoints {

@@ -22,22 +22,40 @@ status:
 
 # Other control planes' kinds that get conditions through the Report API, as PLURAL.GROUP.
 track: []
+# The groups that may read which kinds the servers track, so that `rollcall wait -f` can leave out the others.
+trackReaders: ["system:authenticated"]
+
+gatewayApi:
+  # Write conditions onto Gateway API's routes and Gateways, and Envoy Gateway's policies. Envoy Gateway needs the
+  # relay too, and Istio needs istio.enabled.
+  enabled: false
 
 istio:
   # Watch istiod, and write conditions onto Istio's objects. Install the chart in istiod's namespace.
   enabled: false
-  # istiod's Service, such as istiod-canary for a revision.
+  # istiod's Service, or a list of them. Those of the namespace's other revisions are found by their labels.
   service: istiod
-  # The values of istio.io/rev that this istiod reads.
-  revisions: [default]
+  # Follow only these revisions. Empty means all.
+  revisions: []
+  # Do not wait for the proxies that match one of these selectors, such as app=legacy.
+  ignoreProxies: []
   # The mesh's root namespace. Empty means istiod's.
   meshRootNamespace: ""
   # Whether there are ztunnels. The beacon is then an AuthorizationPolicy.
   ambient: false
   # Write no beacon. Verdicts are then best effort.
   readOnly: false
-  # Settle Unconfirmed by having everything resent. This grants the right to write an EnvoyFilter for the whole mesh.
-  resend: false
+  # Have istiod resend a proxy's config when an ACK may have erased its NACK. This needs Kubernetes 1.30, where an
+  # admission policy lets the servers write no EnvoyFilter but an empty one.
+  resend: true
+  # The name in istiod's certificate. Empty means its Service's.
+  serverName: ""
+  # The ConfigMap with istiod's root certificate, which Istio's global.trustBundleName names.
+  caConfigMap: istio-ca-root-cert
+  # A ClusterTrustBundle to take the root certificate from instead, such as istio.io:istiod-ca:root-cert.
+  clusterTrustBundle: ""
+  # One of istiod's TOKEN_AUDIENCES.
+  audience: istio-ca
 
 # An XdsConfig in this namespace reaches every proxy, and the servers keep their Leases and last good generations there.
 # Empty means the release's. Any other must exist.
@@ -54,7 +72,7 @@ tls:
   # More names for the serving certificate, such as a load balancer's.
   extraDnsNames: []
 
-# The doors to leave without TLS and without a guard: xds, grpc, http.
+# The ports to leave without TLS and without a guard: xds, grpc, http.
 insecure: []
 
 clusterDomain: cluster.local
@@ -93,7 +111,7 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Where docs/alerts.md is published. Each alert then gets a runbook_url.
+  # Where docs/reference/monitoring.md is published. Each alert then gets a runbook_url.
   runbookUrl: ""
 
 # A ConfigMap for Grafana's sidecar.

@@ -5,13 +5,13 @@
  * @typedef {{
  *   kind: string, resource: string, namespace: string, name: string, generation: number, state: string,
  *   message: string, progress: Progress | null, validation: string | null, sourceError: string | null,
- *   findings: string | null, pendingSeconds: number | null,
+ *   findings: string | null, pendingSeconds: number | null, draining: number,
  * }} Summary
  * @typedef {{
  *   generation: number, startedAt: string, seconds: number, reason: string,
  *   points: (Progress & {seconds: number})[],
  * }} Curve
- * @typedef {{id: string, sources: string[], connected: boolean, state: string}} Proxy
+ * @typedef {{id: string, sources: string[], connected: boolean, state: string, draining: number}} Proxy
  */
 
 /**

@@ -1,18 +1,20 @@
-// Polls for the view that the address names, and handles the keyboard.
+// Polls for the view that the address names.
 
 import { get, Refusal, token } from "./api.js";
-import { show } from "./dom.js";
+import { find, show } from "./dom.js";
+import { afterRender, beforeNavigation, listen } from "./navigation.js";
+import { report, reportSilence } from "./notice.js";
 import { objectView } from "./object.js";
 import { objectsView } from "./objects.js";
 import { proxiesView, proxyView } from "./proxies.js";
-import { current, linkWith } from "./route.js";
+import { current } from "./route.js";
 
 const POLL_MS = 1000;
 /** Also after a refusal, which may have cost the API server a review. */
 const SLOW_POLL_MS = 10_000;
+/** A request that takes longer makes the page "Not live" while it goes on waiting. */
+const SILENCE_MS = 3000;
 
-const find = (/** @type {string} */ selector) =>
-  /** @type {HTMLElement} */ (document.querySelector(selector));
 const main = find("main");
 
 let polling = new AbortController();
@@ -23,6 +25,22 @@ let shown = { path: "", at: new Date() };
 function viewOf({ path: [section, ...rest], query }) {
   if (section === "proxies") return rest.length ? proxyView(rest.join("/"), query) : proxiesView(query);
   return rest.length === 3 ? objectView(rest, query) : objectsView(query);
+}
+
+/**
+ * If the server refuses the filter, this has both its refusal and the reply without the filter.
+ * @param {import("./route.js").Route} route
+ * @param {AbortSignal} signal
+ * @returns {Promise<{reply?: unknown, error?: unknown}>}
+ */
+async function ask({ path, query }, signal) {
+  try {
+    return { reply: await get(viewOf({ path, query }).request, signal) };
+  } catch (error) {
+    if (!(error instanceof Refusal && error.status === 400 && query.has("filter"))) return { error };
+    const unfiltered = new URLSearchParams([...query].filter(([name]) => name !== "filter"));
+    return { error, ...(await ask({ path, query: unfiltered }, signal)) };
+  }
 }
 
 async function poll() {
@@ -37,19 +55,17 @@ async function poll() {
   }
   while (!signal.aborted) {
     const asked = performance.now();
-    const outcome = await get(view.request, signal).then(
-      (reply) => ({ reply, error: undefined }),
-      (error) => ({ reply: undefined, error }),
-    );
+    const silence = setTimeout(() => signal.aborted || reportSilence(shown.at), SILENCE_MS);
+    const { reply, error } = await ask(route, signal);
+    clearTimeout(silence);
     if (signal.aborted) return;
     if (path !== shown.path) leave(path);
-    if (!outcome.error) {
-      show(main, view.render(outcome.reply));
+    if (reply) {
+      show(main, view.render(reply));
       shown.at = new Date();
-      const filter = main.querySelector("input");
-      if (filter && filter !== document.activeElement) filter.value = route.query.get("filter") ?? "";
+      afterRender();
     }
-    const isRefused = report(outcome.error);
+    const isRefused = report({ error, hasReply: Boolean(reply), gone: view.gone, shownAt: shown.at });
     if (document.hidden) return;
     // A server that is slow to answer is asked less often.
     const pause = Math.min(Math.max(POLL_MS, 4 * (performance.now() - asked)), SLOW_POLL_MS);
@@ -61,54 +77,9 @@ async function poll() {
 function leave(path) {
   main.replaceChildren();
   if (shown.path) main.focus({ preventScroll: true });
-  scrollTo(0, 0);
   shown = { path, at: new Date() };
 }
 
-/**
- * Says how the last request went. True if it needs another token.
- * @param {unknown} error
- */
-function report(error) {
-  const status = error instanceof Refusal ? error.status : undefined;
-  const isRefused = status === 401 || status === 403;
-  if (isRefused || status === 404) main.replaceChildren();
-  let problem = "";
-  if (error instanceof Refusal) {
-    const lead = isRefused ? "The server refuses" : status === 404 ? "Not found" : "The server cannot answer";
-    problem = `${lead}: ${error.message}.`;
-  } else if (error) {
-    problem = "The server cannot be reached. Trying again.";
-  }
-  if (error && main.firstChild) problem += ` What you see is from ${shown.at.toLocaleTimeString()}.`;
-  show(find("#problem"), [problem]);
-  show(find("#pulse"), [error ? "Not live" : "Live"]);
-  document.body.dataset.live = String(!error);
-  find("#login").hidden = !isRefused;
-  find("#logout").hidden = !token.get();
-  return isRefused;
-}
-
-/** @param {KeyboardEvent} event */
-function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  const filter = main.querySelector("input");
-  const rows = /** @type {HTMLElement[]} */ ([...main.querySelectorAll("a.row")]);
-  const at = rows.indexOf(/** @type {HTMLElement} */ (event.target));
-  /** @type {Record<string, HTMLElement | null | undefined>} */
-  let targets = { "/": filter, j: rows[at + 1], k: rows[at - 1] };
-  if (event.target instanceof HTMLInputElement) targets = { ArrowDown: rows[0], Enter: rows[0] };
-  else if (at >= 0) targets = { ...targets, ArrowDown: rows[at + 1], ArrowUp: rows[at - 1] ?? filter };
-  const target = targets[event.key];
-  if (!target) return;
-  event.preventDefault();
-  target.focus();
-}
-
-main.addEventListener("input", (event) => {
-  if (!(event.target instanceof HTMLInputElement)) return;
-  location.replace(linkWith({ filter: event.target.value, offset: 0 }));
-});
 find("#login").addEventListener("submit", (event) => {
   event.preventDefault();
   const field = /** @type {HTMLInputElement} */ (find("#token"));
@@ -120,7 +91,10 @@ find("#logout").addEventListener("click", () => {
   token.forget();
   poll();
 });
-addEventListener("keydown", onKey);
-addEventListener("hashchange", poll);
+addEventListener("hashchange", () => {
+  beforeNavigation();
+  poll();
+});
 document.addEventListener("visibilitychange", () => document.hidden || poll());
+listen();
 poll();

@@ -35,6 +35,7 @@ import { join, link } from "./route.js";
 export const objectView = (address, query) => ({
   title: address.slice(1).join("/").replace(/^-\//, ""),
   request: `v1/rollouts/${join(address)}?${paging(query)}`,
+  gone: "This object has been deleted.",
   render: (/** @type {Rollouts} */ object) => [
     summary(object),
     object.rejections.length > 0 && rejections(object),
@@ -55,6 +56,8 @@ function summary(object) {
     h("div", { class: "title" }, h("h1", {}, objectName(object)), badge(object.state), age(object)),
     object.progress && meter(object.progress),
     note && h("p", { class: "message" }, note),
+    object.draining > 0 &&
+      h("p", { class: "quiet" }, `${counted(object.draining, "proxy", "proxies")} draining`),
     object.sourceError &&
       h("p", { class: "callout warn" }, `What is served may be out of date: ${object.sourceError}`),
   );
@@ -99,7 +102,7 @@ function findings({ findings, validation }) {
   return card(
     "findings",
     [h("h2", {}, "Validation"), badge(validation)],
-    h("ul", {}, findings.split(/; (?=[A-Z]\w+(?: at |: ))/).map(entry)),
+    h("ul", {}, findings.split(/; (?=[A-Z]\w+(?: at |: )|and \d+ more$)/).map(entry)),
   );
 }
 

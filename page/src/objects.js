@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import {
   badge,
   card,
+  counted,
   duration,
   filterBox,
   meter,
@@ -17,6 +18,7 @@ import {
 import { linkToObject } from "./route.js";
 
 /** @import {Listing, Summary} from "./api.js" */
+/** @typedef {{unreadableFiles: number, fileErrors: string[]}} Files */
 
 /**
  * @param {URLSearchParams} query
@@ -25,7 +27,8 @@ import { linkToObject } from "./route.js";
 export const objectsView = (query) => ({
   title: "Objects",
   request: `internal/objects?${paging(query)}`,
-  render: (/** @type {Listing<Summary>} */ listing) => [
+  render: (/** @type {Listing<Summary> & Files} */ listing) => [
+    listing.unreadableFiles > 0 && unreadableFiles(listing),
     tiles(listing, [
       ["Trouble", "In trouble", "bad"],
       ["Moving", "Rolling out", "busy"],
@@ -44,6 +47,15 @@ export const objectsView = (query) => ({
     ),
   ],
 });
+
+/** @param {Files} files */
+const unreadableFiles = ({ unreadableFiles: all, fileErrors }) =>
+  h(
+    "div",
+    { class: "files callout bad" },
+    h("strong", {}, `${counted(all, "file")} cannot be read`),
+    fileErrors.map((error) => h("p", {}, error)),
+  );
 
 /**
  * What the message says beyond the count, which has a bar of its own.

@@ -19,6 +19,7 @@ const TONES = {
   Invalid: "bad",
   Blocked: "warn",
   Warnings: "warn",
+  SourceError: "warn",
   SourceUnavailable: "warn",
   Unconfirmed: "warn",
 };

@@ -56,7 +56,11 @@ const unsettled = ({ unsettled }) =>
   h("p", { class: "callout warn" }, `It is not yet known who lacks ${counted(unsettled, "object")}.`);
 
 /** @param {Proxy} proxy */
-const badges = (proxy) => [badge(proxy.state), !proxy.connected && badge("Disconnected")];
+const badges = (proxy) => [
+  badge(proxy.state),
+  proxy.draining > 0 && badge("Draining"),
+  !proxy.connected && badge("Disconnected"),
+];
 
 /** @param {Tallied} proxy */
 function proxyRow(proxy) {
@@ -73,6 +77,7 @@ function proxyRow(proxy) {
 export const proxyView = (id, query) => ({
   title: id,
   request: `v1/proxies/${encodeURIComponent(id)}?${paging(query)}`,
+  gone: "This proxy has left.",
   render: (/** @type {Tallied & {objects: Listing<Holding>, unsettled: number}} */ proxy) => {
     const lacked = proxy.pending + proxy.blocked + proxy.rejected;
     return [

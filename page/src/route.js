@@ -2,7 +2,9 @@
 
 /**
  * @typedef {{path: string[], query: URLSearchParams}} Route
- * @typedef {{title: string, request: string, render: (reply: any) => import("./dom.js").Leaf[]}} View
+ * @typedef {{
+ *   title: string, request: string, gone?: string, render: (reply: any) => import("./dom.js").Leaf[],
+ * }} View `gone` is said if its subject disappears while it is shown.
  */
 
 /** @returns {Route} */

@@ -86,9 +86,22 @@ export class Rig {
       metadata: { name },
       spec: { resources },
     };
+    this.write(name, JSON.stringify(object));
+  }
+
+  /**
+   * @param {string} name
+   * @param {string} text
+   */
+  write(name, text) {
     const path = join(this.directory, name);
-    writeFileSync(`${path}.new`, JSON.stringify(object));
+    writeFileSync(`${path}.new`, text);
     renameSync(`${path}.new`, `${path}.json`);
+  }
+
+  /** @param {string} name */
+  remove(name) {
+    rmSync(join(this.directory, `${name}.json`));
   }
 
   close() {

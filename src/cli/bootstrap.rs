@@ -6,8 +6,7 @@ use std::net::IpAddr;
 
 use serde_json::{Map, Value, json};
 
-/// The bootstrap's own cluster. No served one can have this name, so it is one that nobody would pick.
-const XDS_CLUSTER: &str = "rollcall-xds";
+use crate::validation::envoy::XDS_CLUSTER;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -31,6 +30,9 @@ pub(super) struct Args {
     /// Open Envoy's admin interface here
     #[arg(long, value_name = "IP:PORT", value_parser = address)]
     admin_addr: Option<Address>,
+    /// Answer readiness probes here, once the proxy has its config
+    #[arg(long, value_name = "IP:PORT", value_parser = address)]
+    ready_addr: Option<Address>,
     #[command(flatten)]
     tls: tls::Tls,
 }
@@ -64,11 +66,30 @@ fn address(text: &str) -> Result<Address, &'static str> {
     address.ok_or("it must be a host and a port, such as 127.0.0.1:18000")
 }
 
+/// Envoy serves no listener until it has its first config, so any answer from this one means that it is ready.
+/// The admin interface would tell too, but opening it to the kubelet lets every pod stop the proxy.
+fn ready_listener(address: &Address) -> Value {
+    let route = json!({"match": {"path": "/ready"}, "direct_response": {"status": 200}});
+    json!({
+        "name": "rollcall-ready",
+        "address": address.to_json(),
+        "filter_chains": [{"filters": [{"name": "http", "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+            "stat_prefix": "rollcall_ready",
+            "route_config": {"virtual_hosts": [{"name": "ready", "domains": ["*"], "routes": [route]}]},
+            "http_filters": [{"name": "router", "typed_config": {
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router",
+            }}],
+        }}]}],
+    })
+}
+
 impl Args {
     pub(super) fn bootstrap(&self) -> anyhow::Result<Value> {
         let namespace = self.namespace.as_deref().or((!self.tls.is_on()).then_some("default"));
         let labels: Map<_, _> = self.label.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
-        let over_ads = json!({"ads": {}, "resource_api_version": "V3"});
+        // With a timeout, an Envoy that cannot reach the server reports LIVE with no listeners.
+        let over_ads = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
         let mut bootstrap = json!({
             "node": {"id": self.id, "cluster": namespace.unwrap_or("default"), "metadata": {"LABELS": labels}},
             "dynamic_resources": {
@@ -109,6 +130,9 @@ impl Args {
         }
         if let Some(admin) = &self.admin_addr {
             bootstrap["admin"] = json!({"address": admin.to_json()});
+        }
+        if let Some(ready) = &self.ready_addr {
+            bootstrap["static_resources"]["listeners"] = json!([ready_listener(ready)]);
         }
         Ok(bootstrap)
     }

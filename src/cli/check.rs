@@ -1,9 +1,13 @@
 //! `rollcall check`: validates manifests, alone or laid over a cluster.
 
+mod clashes;
+mod dry_run;
 mod istio;
+mod listing;
 mod live;
 mod render;
 mod review;
+mod stand_ins;
 mod xdsconfigs;
 
 use std::{
@@ -15,13 +19,19 @@ use std::{
 
 use anyhow::{Context as _, bail};
 
-pub use self::review::{Cluster, Entry, Report, Setting, Source, review};
+pub use self::{
+    dry_run::DryRun,
+    review::{Cluster, Entry, InputFile, Report, Setting, review, review_against},
+};
+use super::kubeconfig::KubeconfigArgs;
 use crate::{
-    ads,
-    analysis::DEFAULT_ISTIO_NAMESPACE,
-    cluster::Access,
-    envoy::Schema,
-    manifest::{self, ReadError},
+    sources::ads,
+    validation::{
+        analysis::{DEFAULT_CLUSTER_DOMAIN, DEFAULT_ISTIO_NAMESPACE},
+        envoy::Schema,
+        manifest,
+        manifest::ReadError,
+    },
 };
 
 const EXAMPLES: &str = "\
@@ -29,9 +39,10 @@ Examples:
   rollcall check config/                   every .yaml, .yml and .json file below config/
   rollcall check web.yaml -o json          findings as a JSON list
   helm template ./shop | rollcall check -  standard input; other kinds are skipped
-  rollcall check --cluster route.yaml      with what the cluster already holds
+  rollcall check --cluster route.yaml      with the cluster's objects, schemas and webhooks
+  rollcall check --bootstrap envoy.yaml .  for proxies that start from that file
 
-Exit status: 0 if there is no error, 3 if there is one, 1 if a path or the cluster cannot be read.";
+Exit status: 0 if there is no error, 3 if there is one, 1 if a path, the bootstrap or the cluster cannot be read.";
 
 /// Validate manifests of Envoy and Istio config
 #[derive(Debug, clap::Args)]
@@ -46,20 +57,26 @@ pub struct Args {
     /// A protobuf descriptor set with custom extension types; may be repeated
     #[arg(long, value_name = "FILE")]
     pub descriptors: Vec<PathBuf>,
+    /// An Envoy bootstrap to check the objects against
+    #[arg(long, value_name = "FILE")]
+    pub bootstrap: Option<PathBuf>,
     /// The namespace whose objects reach every proxy
     #[arg(long, default_value_t = ads::Settings::default().root_namespace, value_name = "NS")]
     pub root_namespace: String,
     /// Istio's root namespace
     #[arg(long, default_value = DEFAULT_ISTIO_NAMESPACE, value_name = "NS")]
     pub istio_namespace: String,
+    /// The domain that the full names of Services end in
+    #[arg(long, default_value = DEFAULT_CLUSTER_DOMAIN, value_parser = super::cluster_domain, value_name = "DOMAIN")]
+    pub cluster_domain: String,
     /// The namespace of objects that name none [default: default, or with --cluster the context's]
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
-    /// Lay the files over what the cluster holds, and also report what they would break there
+    /// Have the cluster judge the files in a dry run, and report what they would break there
     #[arg(long)]
     pub cluster: bool,
     #[command(flatten)]
-    pub access: Access,
+    pub kube: KubeconfigArgs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -70,6 +87,10 @@ pub enum Format {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = report(args, io::stdin().lock())?;
+    // JSON has no summary to say this in.
+    if let Some(unchecked) = report.not_checked().filter(|_| args.output == Format::Json) {
+        eprintln!("{unchecked}");
+    }
     match io::stdout().lock().write_all(report.render(args.output).as_bytes()) {
         // A reader such as `head` may leave early, and the verdict stands.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -81,8 +102,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 /// Reads and reviews what `args` names. A file that does not parse is a finding, not a failure.
 pub fn report(args: &Args, mut stdin: impl Read) -> anyhow::Result<Report> {
+    let schema = Schema::load(&args.descriptors)?;
+    let bootstrap =
+        args.bootstrap.as_deref().map(|path| manifest::read_bootstrap(&schema, path)).transpose()?;
+    let identity = |file: &PathBuf| file.canonicalize().unwrap_or_else(|_| file.clone());
     let mut sources = Vec::new();
-    let mut seen = HashSet::new();
+    // The bootstrap may lie among the manifests.
+    let mut seen: HashSet<_> = args.bootstrap.iter().map(identity).collect();
     for path in &args.paths {
         if path == Path::new("-") {
             let name = Path::new("<stdin>");
@@ -94,26 +120,30 @@ pub fn report(args: &Args, mut stdin: impl Read) -> anyhow::Result<Report> {
             bail!("{} holds no .yaml, .yml or .json file", path.display());
         }
         for file in files {
-            if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
+            if seen.insert(identity(&file)) {
                 sources.push(source(&file, manifest::read(&file))?);
             }
         }
     }
-    let (cluster, context_namespace) =
-        args.cluster.then(|| live::read(&args.access, &sources)).transpose()?.unzip();
+    let (cluster, context_namespace) = args
+        .cluster
+        .then(|| live::read(&args.kube.access(), &sources, args.namespace.as_deref()))
+        .transpose()?
+        .unzip();
     let setting = Setting {
         namespace: args.namespace.as_deref().or(context_namespace.as_deref()).unwrap_or("default"),
         root_namespace: &args.root_namespace,
         istio_namespace: &args.istio_namespace,
+        cluster_domain: &args.cluster_domain,
     };
-    Ok(review(&Schema::load(&args.descriptors)?, &sources, setting, cluster))
+    Ok(review_against(&schema, &sources, setting, cluster, bootstrap.as_ref()))
 }
 
-fn source(path: &Path, read: Result<Vec<manifest::Document>, ReadError>) -> Result<Source, ReadError> {
+fn source(path: &Path, read: Result<Vec<manifest::Document>, ReadError>) -> Result<InputFile, ReadError> {
     let documents = match read {
         Ok(documents) => Ok(documents),
         Err(ReadError::Parse { error, .. }) => Err(error),
         Err(error) => return Err(error),
     };
-    Ok(Source { file: path.display().to_string(), documents })
+    Ok(InputFile { file: path.display().to_string(), documents })
 }

@@ -11,22 +11,26 @@ use anyhow::{Context as _, ensure};
 use console::style;
 
 use super::{
+    follow::Follower,
     output::{Meters, say},
-    reader::Reader,
+    reader::{Reader, Scope},
     remote::{Credentials, Remote},
     status::overview,
-    wait::{End, wait_for},
+    wait::{End, Waits},
 };
 use crate::{
-    ads::{self, Protocol},
-    app::{Addresses, App, Config},
-    goal::Goal,
-    object::{Name, XDS_CONFIG},
-    resource::{Key, ResourceType},
+    model::{
+        object::{Name, XDS_CONFIG},
+        resource::{Key, Protocol, ResourceType},
+    },
+    rollout::goal::Goal,
+    server::{Addresses, App, Config},
+    sim,
     sim::{
-        self, Proxy,
+        Proxy,
         client::{Client, Pace},
     },
+    sources::ads,
 };
 
 const EXAMPLES: [(&str, &str); 3] = [
@@ -39,9 +43,9 @@ const PROXIES: u32 = 12;
 const PATIENCE: Duration = Duration::from_secs(2);
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Time for the reader to take in one scene before the next.
-const BEAT: Duration = Duration::from_millis(500);
+const SCENE_PAUSE: Duration = Duration::from_millis(500);
 /// Time to open the live page.
-const CURTAIN: Duration = Duration::from_secs(20);
+const PAGE_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rollcall demo --keep")]
@@ -101,12 +105,12 @@ impl Demo<'_> {
         say(format_args!("rollcall serves {} on {}.", self.directory.display(), addresses.xds))?;
         say(format_args!("Its live page is at http://{}/", addresses.http))?;
         say(format_args!("{PROXIES} simulated Envoys connect over gRPC, half of them with delta xDS.\n"))?;
-        tokio::time::timeout(STEP_TIMEOUT, self.assemble())
+        tokio::time::timeout(STEP_TIMEOUT, self.await_fleet())
             .await
             .context("the simulated proxies did not connect")??;
         self.show_all().await?;
         if keep {
-            await_audience().await?;
+            pause_at_terminal().await?;
         }
 
         scene("1. A good rollout: change a route").await?;
@@ -130,7 +134,7 @@ impl Demo<'_> {
         let before = clusters();
         self.edit("checkout", "ROUND_ROBIN", "CLUSTER_PROVIDED")?;
         self.wait("checkout", End::Failed).await?;
-        tokio::time::sleep(BEAT).await;
+        tokio::time::sleep(SCENE_PAUSE).await;
         ensure!(clusters() == before, "a proxy lost its cluster");
         say("  A pipeline stops here. Every proxy still runs the last good generation:\n")?;
         self.show_all().await?;
@@ -155,10 +159,10 @@ impl Demo<'_> {
     }
 
     /// Returns once the whole fleet has all the examples.
-    async fn assemble(&self) -> anyhow::Result<()> {
+    async fn await_fleet(&self) -> anyhow::Result<()> {
         while !self
             .reader
-            .list(&XDS_CONFIG, None)
+            .list(&XDS_CONFIG, Scope::default())
             .await?
             .iter()
             .all(|view| view.progress.is_some_and(|p| p.acked == u64::from(PROXIES)))
@@ -169,7 +173,7 @@ impl Demo<'_> {
     }
 
     async fn show_all(&self) -> anyhow::Result<()> {
-        let table = overview(&self.reader.list(&XDS_CONFIG, None).await?);
+        let table = overview(&self.reader.list(&XDS_CONFIG, Scope::default()).await?);
         Ok(table.lines().try_for_each(|line| say(format_args!("  {line}")))?)
     }
 
@@ -183,32 +187,27 @@ impl Demo<'_> {
         say(format_args!("  $ rollcall wait xds/{name}"))?;
         let meter = Meters::new().add(&format!("xdsconfig/{name}")).narrated();
         let name = Name { kind: &XDS_CONFIG, namespace: "default".to_owned(), name: name.to_owned() };
-        let end = wait_for(
-            &self.reader,
-            &name,
-            Goal::default(),
-            None,
-            (tokio::time::Instant::now(), STEP_TIMEOUT),
-            meter,
-        )
-        .await?;
+        let follower = Follower::new(&self.reader, None);
+        let reads = follower.follow(std::slice::from_ref(&name)).remove(0);
+        let waits = Waits::new(&follower, Goal::default(), tokio::time::Instant::now(), STEP_TIMEOUT);
+        let end = waits.wait_for(&name, reads, meter).await?;
         ensure!(end == expected, "the rollout of {name} ended as {end:?}, not {expected:?}");
         Ok(say(format_args!("  exit status {}", end as u8))?)
     }
 }
 
-/// Only somebody at a terminal is waited for.
-async fn await_audience() -> anyhow::Result<()> {
+/// Pauses so that the live page can be opened, but only at a terminal.
+async fn pause_at_terminal() -> anyhow::Result<()> {
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
-        let seconds = CURTAIN.as_secs();
+        let seconds = PAGE_PAUSE.as_secs();
         say(format_args!("\nOpen the page to watch the rollouts. They start on Enter, or in {seconds} s."))?;
         let enter = tokio::task::spawn_blocking(|| io::stdin().read_line(&mut String::new()));
-        _ = tokio::time::timeout(CURTAIN, enter).await;
+        _ = tokio::time::timeout(PAGE_PAUSE, enter).await;
     }
     Ok(())
 }
 
 async fn scene(title: &str) -> anyhow::Result<()> {
-    tokio::time::sleep(BEAT).await;
+    tokio::time::sleep(SCENE_PAUSE).await;
     Ok(say(format_args!("\n{}", style(title).bold()))?)
 }

@@ -8,7 +8,7 @@ use std::{
 use comfy_table::{Table, presets::NOTHING};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::{ledger::Progress, text};
+use crate::model::{status::Progress, text};
 
 /// Longer than any message that we write, and short enough to stop a hostile one.
 const LINE_LIMIT: usize = 2000;
@@ -26,7 +26,7 @@ pub(super) fn say(line: impl Display) -> io::Result<()> {
 
 /// Text from a cluster or a proxy, made safe for a terminal.
 pub(super) fn plain(text: &str) -> String {
-    text::line(text, LINE_LIMIT)
+    text::both_ends(text, LINE_LIMIT)
 }
 
 /// Columns aligned as kubectl's are.
@@ -38,12 +38,21 @@ pub(super) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 }
 
 /// Progress bars on a terminal, and otherwise a line for each change.
-pub(super) struct Meters(Option<MultiProgress>);
+pub(super) struct Meters {
+    bars: Option<MultiProgress>,
+    is_on_stderr: bool,
+}
 
 impl Meters {
     pub(super) fn new() -> Self {
         let is_terminal = io::stdout().is_terminal() && !ProgressDrawTarget::stdout().is_hidden();
-        Self(is_terminal.then(|| MultiProgress::with_draw_target(ProgressDrawTarget::stdout())))
+        let bars = is_terminal.then(|| MultiProgress::with_draw_target(ProgressDrawTarget::stdout()));
+        Self { bars, is_on_stderr: false }
+    }
+
+    /// Lines on standard error, for a command whose standard output is JSON.
+    pub(super) fn on_stderr() -> Self {
+        Self { bars: None, is_on_stderr: true }
     }
 
     pub(super) fn add(&self, label: &str) -> Meter {
@@ -52,10 +61,11 @@ impl Meters {
             .expect("the template is valid");
         let bar = || ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_prefix(label.clone());
         Meter {
-            bar: self.0.as_ref().map(|bars| (bars.clone(), bars.add(bar()))),
+            bar: self.bars.as_ref().map(|bars| (bars.clone(), bars.add(bar()))),
             label,
             shown: String::new(),
             narrated: false,
+            is_on_stderr: self.is_on_stderr,
         }
     }
 }
@@ -65,10 +75,11 @@ pub(super) struct Meter {
     label: String,
     shown: String,
     narrated: bool,
+    is_on_stderr: bool,
 }
 
 impl Meter {
-    /// Makes it part of a story: indented, and all on standard output.
+    /// For the demo: indented, and all on standard output.
     pub(super) fn narrated(mut self) -> Self {
         self.label.insert_str(0, "  ");
         self.bar.iter().for_each(|(_, bar)| bar.set_prefix(self.label.clone()));
@@ -83,16 +94,20 @@ impl Meter {
             bar.set_position(acked);
             bar.set_message(message);
         } else if message != self.shown {
-            say(format_args!("{}: {message}", self.label))?;
+            self.print(&message, false)?;
             self.shown = message;
         }
         Ok(())
     }
 
+    fn print(&self, message: &str, is_failure: bool) -> io::Result<()> {
+        let line = format_args!("{}: {message}", self.label);
+        if is_failure || self.is_on_stderr { writeln!(io::stderr(), "{line}") } else { say(line) }
+    }
+
     /// Replaces the bar with a line that stays, on standard error if it tells of a failure.
     pub(super) fn finish(self, succeeded: bool, message: &str) -> io::Result<()> {
-        let line = format!("{}: {}", self.label, plain(message));
-        let print = || if succeeded || self.narrated { say(&line) } else { writeln!(io::stderr(), "{line}") };
+        let print = || self.print(&plain(message), !(succeeded || self.narrated));
         let Some((bars, bar)) = &self.bar else { return print() };
         bar.finish_and_clear();
         bars.suspend(print)

@@ -30,7 +30,7 @@ pub(super) fn parse<C: Parser>(mut args: impl Iterator<Item = OsString>) -> Resu
 
 /// Usage and examples as they are typed.
 fn as_plugin(cli: clap::Command) -> clap::Command {
-    // That script completes the word `rollcall`, so it is no use here.
+    // The completion script is for the command `rollcall`, so it is of no use to the plugin.
     let cli = cli.mut_subcommand("completions", |command| command.hide(true));
     let calls: Vec<_> =
         cli.get_subcommands().map(|command| format!("rollcall {}", command.get_name())).collect();

@@ -4,13 +4,17 @@ use anyhow::ensure;
 
 use super::{
     output::{Format, plain, say, table},
-    reader::Source,
+    reader::ReaderArgs,
     remote::Remote,
 };
 use crate::{
-    api::proxies::{Proxies, Proxy},
-    ledger::query::Summary,
+    model::text,
+    rollout::ledger::query::Summary,
+    server::api::proxies::{Proxies, Proxy},
 };
+
+/// The longest error under the table of all proxies, in bytes.
+const ERROR_LIMIT: usize = 300;
 
 #[derive(clap::Args)]
 #[command(
@@ -34,7 +38,7 @@ pub(super) struct Args {
     #[arg(short, long, value_enum, default_value = "table", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]
-    source: Source,
+    source: ReaderArgs,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
@@ -71,6 +75,9 @@ async fn show_all(remote: &Remote, prefix: &str, format: Format) -> anyhow::Resu
             [[proxy.id.clone(), proxy.sources.join(","), state(proxy)], counts].concat()
         });
         say(table([header.to_vec()].into_iter().chain(rows)))?;
+        for (id, error) in proxies.iter().filter_map(|proxy| Some((&proxy.id, proxy.error.as_ref()?))) {
+            say(format_args!("\n{} is refusing config: {}", plain(id), text::both_ends(error, ERROR_LIMIT)))?;
+        }
     }
     Ok(unsettled)
 }
@@ -85,6 +92,7 @@ async fn show_one(remote: &Remote, id: &str, format: Format) -> anyhow::Result<u
     let Proxy { summary, objects, unsettled } = proxy;
     let head =
         [("Proxy:", summary.id.clone()), ("Source:", summary.sources.join(",")), ("State:", state(&summary))];
+    let head = head.into_iter().chain(summary.error.clone().map(|error| ("Error:", error)));
     say(table(head.map(|(label, value)| vec![label.to_owned(), value])))?;
     if objects.items.is_empty() {
         say("\nNo object is known to reach it.")?;
@@ -101,5 +109,6 @@ async fn show_one(remote: &Remote, id: &str, format: Format) -> anyhow::Result<u
 }
 
 fn state(proxy: &Summary) -> String {
-    format!("{}{}", proxy.state.as_str(), if proxy.connected { "" } else { ",Disconnected" })
+    let draining = if proxy.draining > 0 { ",Draining" } else { "" };
+    format!("{}{draining}{}", proxy.state.as_str(), if proxy.connected { "" } else { ",Disconnected" })
 }

@@ -8,40 +8,48 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube::{
-    api::{DynamicObject, ListParams, WatchEvent, WatchParams},
+    api::{DynamicObject, ListParams},
+    core::Selector,
     runtime::watcher::{self, Event},
 };
 
-use super::remote::{Credentials, Remote};
+use super::{
+    kubeconfig::KubeconfigArgs,
+    remote::{Credentials, Remote},
+    retry,
+};
 use crate::{
-    cluster::{self, Access},
-    object::{Kind, Meta, Name},
-    view::View,
+    kubernetes,
+    model::{
+        beacon::is_beacon,
+        object::{Kind, Meta, Name},
+        view::View,
+    },
+    rollout::goal::{Missing, Seen},
 };
 
-const POLL: Duration = Duration::from_millis(100);
-/// The pause before asking the API server again, and between polls of a whole list.
-const SLOW_POLL: Duration = Duration::from_millis(500);
+/// The pause between polls of a whole list.
+const POLL: Duration = Duration::from_millis(500);
 /// As kubectl's.
 const PAGE_SIZE: u32 = 500;
 
 #[derive(clap::Args)]
-pub(super) struct Source {
+pub(super) struct ReaderArgs {
     /// Ask this rollcall server, such as 127.0.0.1:18002, rather than the cluster
     #[arg(long, value_name = "URL")]
     pub(super) server: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
     #[command(flatten)]
-    access: Access,
+    kube: KubeconfigArgs,
 }
 
-impl Source {
+impl ReaderArgs {
     pub(super) async fn reader(&self) -> anyhow::Result<Reader> {
         if self.server.is_some() {
             return Ok(Reader::Server(Box::new(self.remote()?)));
         }
-        let client = self.access.client().await;
+        let client = retry::client(&self.kube.access()).await;
         Ok(Reader::Cluster(
             client.context(
                 "no cluster to ask (to ask a rollcall server instead, add --server 127.0.0.1:18002)",
@@ -49,10 +57,18 @@ impl Source {
         ))
     }
 
-    /// For what only a server knows. Without `--server`, it is the one that `rollcall serve` starts here.
+    /// The namespace that `-n` gives, or else the kubeconfig's.
+    pub(super) fn namespace(&self, given: Option<&str>) -> anyhow::Result<String> {
+        match given {
+            Some(namespace) => Ok(namespace.to_owned()),
+            None => self.kube.access().namespace().context("cannot tell the namespace (name one with -n)"),
+        }
+    }
+
+    /// The server to ask for what no status shows. Without `--server`, it is the default address of `rollcall serve`.
     pub(super) fn remote(&self) -> anyhow::Result<Remote> {
         ensure!(
-            self.server.is_some() || (self.access.context.is_none() && self.access.kubeconfig.is_none()),
+            self.server.is_some() || (self.kube.context.is_none() && self.kube.kubeconfig.is_none()),
             "only that cluster's rollcall server knows this: forward its port 18002 with `kubectl port-forward`, \
              and add --server 127.0.0.1:18002"
         );
@@ -60,16 +76,27 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub(super) enum Reader {
     Cluster(kube::Client),
     Server(Box<Remote>),
+}
+
+/// Which objects of a kind to list.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scope<'a> {
+    /// `None` for all.
+    pub(super) namespace: Option<&'a str>,
+    pub(super) selector: Option<&'a Selector>,
+    /// A server first makes sure that it has seen every new object.
+    pub(super) fresh: bool,
 }
 
 /// Objects of one kind, which may or may not have changed.
 pub(super) struct News {
     pub(super) kind: &'static Kind,
     pub(super) views: Vec<View>,
-    /// Any other has been deleted.
+    /// Whether `views` has all objects of the kind, so that any other has been deleted.
     pub(super) is_whole: bool,
 }
 
@@ -84,100 +111,81 @@ fn view(kind: &'static Kind, object: &DynamicObject) -> View {
     View::new(&meta, &meta.status)
 }
 
+/// One object as it was read.
+#[derive(Clone)]
+pub(super) struct Read {
+    pub(super) seen: Seen,
+    /// Its `resourceVersion`, if it came from an API server.
+    pub(super) version: Option<u64>,
+}
+
+impl Read {
+    pub(super) const MISSING: Self =
+        Self { seen: Seen::Missing(Missing { deleted: false, proxy_known: false }), version: None };
+
+    pub(super) fn of(kind: &'static Kind, object: &DynamicObject) -> Self {
+        let version = object.metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
+        Self { seen: Some(view(kind, object)).into(), version }
+    }
+}
+
 impl Reader {
-    pub(super) fn default_namespace(&self) -> &str {
-        match self {
-            Self::Cluster(client) => client.default_namespace(),
-            Self::Server(_) => "default",
-        }
-    }
-
     /// With `fresh`, a server first makes sure that it has seen the latest edit.
-    pub(super) async fn get(
-        &self,
-        name: &Name,
-        fresh: bool,
-        proxy: Option<&str>,
-    ) -> anyhow::Result<Option<View>> {
+    pub(super) async fn get(&self, name: &Name, fresh: bool, proxy: Option<&str>) -> anyhow::Result<Read> {
         match self {
             Self::Cluster(client) => {
-                match cluster::in_time(cluster::api(client, name.kind, Some(&name.namespace)).get(&name.name))
-                    .await
+                match kubernetes::in_time(
+                    kubernetes::api(client, name.kind, Some(&name.namespace)).get(&name.name),
+                )
+                .await
                 {
-                    Ok(object) => Ok(Some(view(name.kind, &object))),
-                    Err(error) if cluster::is_missing_object(&error) => Ok(None),
-                    Err(error) => Err(cluster::explain(name.kind, error)),
+                    Ok(object) => Ok(Read::of(name.kind, &object)),
+                    Err(error) if kubernetes::is_missing_object(&error) => Ok(Read::MISSING),
+                    Err(error) => Err(kubernetes::explain(name.kind, error)),
                 }
             }
-            Self::Server(remote) => remote.object(name, fresh, proxy).await,
+            Self::Server(remote) => {
+                Ok(Read { seen: remote.object(name, fresh, proxy).await?, version: None })
+            }
         }
     }
 
-    pub(super) async fn list(
-        &self,
-        kind: &'static Kind,
-        namespace: Option<&str>,
-    ) -> anyhow::Result<Vec<View>> {
+    pub(super) async fn list(&self, kind: &'static Kind, scope: Scope<'_>) -> anyhow::Result<Vec<View>> {
         match self {
             Self::Cluster(client) => {
-                let (api, params) =
-                    (cluster::api(client, kind, namespace), ListParams::default().limit(PAGE_SIZE));
-                cluster::list(api, params).map_ok(|object| view(kind, &object)).try_collect().await
+                let api = kubernetes::api(client, kind, scope.namespace);
+                let label_selector = scope.selector.map(Selector::to_string);
+                let params = ListParams { label_selector, ..ListParams::default() }.limit(PAGE_SIZE);
+                let objects =
+                    kubernetes::list(api, params).try_filter(|object| std::future::ready(!is_beacon(object)));
+                objects.map_ok(|object| view(kind, &object)).try_collect().await
             }
-            Self::Server(remote) => remote.objects(kind, namespace).await,
+            Self::Server(remote) => remote.objects(kind, scope).await,
         }
     }
 
-    /// The object now and whenever it may have changed, for ever. It needs no right to list.
-    pub(super) fn follow<'a>(
-        &'a self,
-        name: &'a Name,
-        proxy: Option<&'a str>,
-    ) -> BoxStream<'a, anyhow::Result<Option<View>>> {
-        let pause = if matches!(self, Self::Cluster(_)) { SLOW_POLL } else { POLL };
-        let reads = stream::unfold((true, true), move |(first, fresh)| async move {
-            if !first {
-                tokio::time::sleep(pause).await;
-            }
-            let read = self.get(name, fresh, proxy).await;
-            let fresh = fresh && read.is_err();
-            Some((read, (false, fresh)))
-        });
-        let Self::Cluster(client) = self else { return reads.boxed() };
-        let changes = move || async move {
-            let params = WatchParams::default().fields(&format!("metadata.name={}", name.name));
-            // With no version to start from, the watch opens with the object as it is now.
-            let events = cluster::api(client, name.kind, Some(&name.namespace)).watch(&params, "").await;
-            let events = stream::iter(events).flatten().take_while(|event| std::future::ready(event.is_ok()));
-            events.filter_map(async move |event| match event.ok()? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    Some(Ok(Some(view(name.kind, &object))))
-                }
-                WatchEvent::Deleted(_) => Some(Ok(None)),
-                WatchEvent::Bookmark(_) | WatchEvent::Error(_) => None,
-            })
-        };
-        reads.flat_map(move |read| stream::iter([read]).chain(stream::once(changes()).flatten())).boxed()
-    }
-
-    /// Objects as they change. A server's come whole each time.
+    /// Objects as they change. A server sends the whole list each time.
     pub(super) fn follow_all<'a>(
         &'a self,
         kind: &'static Kind,
-        namespace: Option<&'a str>,
+        scope: Scope<'a>,
     ) -> BoxStream<'a, anyhow::Result<News>> {
         let Self::Cluster(client) = self else {
             let poll = move |()| async move {
-                tokio::time::sleep(SLOW_POLL).await;
-                Ok(News::whole(kind, self.list(kind, namespace).await?))
+                tokio::time::sleep(POLL).await;
+                Ok(News::whole(kind, self.list(kind, scope).await?))
             };
             return stream::repeat(()).then(poll).boxed();
         };
         let mut listed = Vec::new();
-        let events = cluster::watch(cluster::api(client, kind, namespace), watcher::Config::default());
+        let label_selector = scope.selector.map(Selector::to_string);
+        let config = watcher::Config { label_selector, ..watcher::Config::default() };
+        let events = kubernetes::watch(kubernetes::api(client, kind, scope.namespace), config);
         let news = events.map_ok(move |event| {
             let mut views = Vec::new();
             match event {
+                Event::Apply(object) | Event::InitApply(object) | Event::Delete(object)
+                    if is_beacon(&object) => {}
                 Event::Apply(object) => views.push(view(kind, &object)),
                 Event::Delete(object) => views.push(View { deleted: true, ..view(kind, &object) }),
                 Event::Init => listed.clear(),

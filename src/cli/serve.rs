@@ -1,15 +1,19 @@
 //! `rollcall serve`
 
+mod auth;
+mod istio;
+mod replica;
+pub(super) mod track;
+
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 
+use super::kubeconfig::KubeconfigArgs;
 use crate::{
-    access::{self, Door},
-    ads,
-    app::{Addresses, App, Config, Store},
-    cluster::Access,
-    istio, logging, replica, status, track,
+    rollout::writes,
+    server::{Addresses, App, Config, Store, auth::Port, store::directory::Location},
+    sources::ads,
 };
 
 #[derive(clap::Args)]
@@ -22,6 +26,9 @@ pub(super) struct Args {
     /// Serve the files in this directory rather than a cluster's objects
     #[arg(long, env = "ROLLCALL_DIR")]
     dir: Option<PathBuf>,
+    /// With --dir, keep the number of proxies and the last good generations here [default: in the user's state directory]
+    #[arg(long, env = "ROLLCALL_STATE_DIR", value_name = "DIR", requires = "dir")]
+    state_dir: Option<PathBuf>,
     /// Where proxies connect
     #[arg(long, env = "ROLLCALL_XDS_ADDR", default_value = "127.0.0.1:18000", value_name = "ADDR")]
     xds_addr: SocketAddr,
@@ -43,48 +50,52 @@ pub(super) struct Args {
     /// How long to wait for a proxy before naming it, counting it as behind, or giving up on its return
     #[arg(long, env = "ROLLCALL_PATIENCE", default_value = "30s", value_parser = super::duration, value_name = "DURATION")]
     patience: Duration,
+    /// How long Envoy drains a replaced listener (its --drain-time-s); the clusters that it uses stay that long
+    #[arg(long, env = "ROLLCALL_PROXY_DRAIN_TIME", default_value = "10m", value_parser = super::duration, value_name = "DURATION")]
+    proxy_drain_time: Duration,
+    /// How long a deleted object is still served, in case it is created again
+    #[arg(long, env = "ROLLCALL_DELETION_GRACE", default_value = "5s", value_parser = super::duration, value_name = "DURATION")]
+    deletion_grace: Duration,
     /// Refuse streams beyond this many
     #[arg(long, env = "ROLLCALL_MAX_STREAMS", default_value_t = ads::Settings::default().max_streams, value_name = "N")]
     max_streams: usize,
     /// A descriptor set with custom extension types; may be repeated
     #[arg(long, env = "ROLLCALL_DESCRIPTORS", value_delimiter = ',', value_name = "FILE")]
     descriptors: Vec<PathBuf>,
+    /// Give verdicts on Gateway API's routes and Gateways, and on Envoy Gateway's policies
+    #[arg(long, env = "ROLLCALL_GATEWAY_API", conflicts_with = "dir")]
+    gateway_api: bool,
     #[command(flatten)]
     track: track::Args,
-    /// How to write logs
-    #[arg(long, env = "ROLLCALL_LOG_FORMAT", value_enum, default_value = "text", value_name = "FORMAT")]
-    log_format: logging::Format,
-    /// One of error, warn, info, debug and trace, or a filter such as info,kube=debug
-    #[arg(long, env = "ROLLCALL_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
-    log_level: String,
     #[command(flatten)]
-    doors: access::Settings,
+    logs: super::logs::Args,
+    #[command(flatten)]
+    auth: auth::Args,
     #[command(flatten)]
     replica: replica::Args,
     #[command(flatten)]
     istio: istio::Args,
     #[command(flatten)]
-    access: Access,
+    kube: KubeconfigArgs,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let stop = super::stop_signal()?;
-    logging::init(args.log_format, &args.log_level)?;
-    // Each proxy takes a descriptor, and some container runtimes start a process with 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-    for (door, address) in
-        [(Door::Xds, args.xds_addr), (Door::Grpc, args.grpc_addr), (Door::Http, args.http_addr)]
+    args.logs.init()?;
+    super::raise_file_limit();
+    let auth = crate::server::auth::Settings::from(args.auth);
+    for (port, address) in
+        [(Port::Xds, args.xds_addr), (Port::Grpc, args.grpc_addr), (Port::Http, args.http_addr)]
     {
-        args.doors.check(door, address, args.dir.is_none())?;
+        auth.check(port, address, args.dir.is_none())?;
     }
-    let status = status::Settings::from_env(|name| std::env::var(name).ok())?;
-    let track = args.track.settings(&args.istio, args.dir.is_none())?;
+    let status = writes::Settings::from_env(|name| std::env::var(name).ok())?;
+    let track = args.track.settings(&args.istio, args.gateway_api, args.dir.is_none())?;
     let store = match args.dir {
         Some(dir) => Store::Directory(dir),
         None => Store::Cluster(
-            args.access
+            args.kube
+                .access()
                 .client()
                 .await
                 .context("no cluster to serve (to serve files instead, add --dir DIR)")?,
@@ -100,14 +111,18 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::start(Config {
         status: status.filter(|_| matches!(store, Store::Cluster(_))),
         store,
+        state: Some(args.state_dir.map_or(Location::ForUser(args.xds_addr), Location::At)),
         ads: ads::Settings {
             root_namespace: args.root_namespace,
             proxy_grace: args.proxy_grace,
             patience: args.patience,
+            drain_time: args.proxy_drain_time,
+            deletion_grace: args.deletion_grace,
             max_streams: args.max_streams,
         },
         descriptors: args.descriptors,
         istio: args.istio.settings(args.patience),
+        gateway_api: args.gateway_api,
         replica: args.replica.settings(),
         max_connection_age: args.replica.max_connection_age(),
         track,
@@ -117,7 +132,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             http: args.http_addr,
             metrics: args.metrics_addr,
         },
-        access: args.doors,
+        access: auth,
     })
     .await?;
     let Addresses { xds, grpc, http, metrics } = app.addresses;

@@ -2,11 +2,21 @@
 
 use anyhow::{Context as _, bail, ensure};
 
-use crate::object::{Kind, Name};
+use crate::model::object::{Kind, Name};
 
 pub(super) fn kind(name: &str) -> anyhow::Result<&'static Kind> {
     Kind::find(name)
         .with_context(|| format!("unknown kind {name:?}; name an object as KIND/NAME, such as xds/checkout"))
+}
+
+/// Takes `KIND[,KIND]...`.
+pub(super) fn kinds(names: &str) -> anyhow::Result<Vec<&'static Kind>> {
+    let mut kinds = Vec::new();
+    for name in names.split(',') {
+        let kind = kind(name)?;
+        kinds.extend((!kinds.contains(&kind)).then_some(kind));
+    }
+    Ok(kinds)
 }
 
 pub(super) fn name(kind: &'static Kind, namespace: &str, name: &str) -> anyhow::Result<Name> {
@@ -25,10 +35,10 @@ pub(super) fn parse(words: &[String], given: Option<&str>, default: &str) -> any
     let namespace = given.unwrap_or(default);
     match words {
         [] => Ok(Vec::new()),
-        [word] if !word.contains('/') => bail!(
-            "name an object as KIND/NAME, such as xds/{}",
-            if Kind::find(word).is_some() { "NAME" } else { word }
-        ),
+        [word] if Kind::find(word).is_some() => bail!("name an object as {word}/NAME, or add --all or -l"),
+        [word] if !word.contains('/') => {
+            bail!("name an object as KIND/{word}, with a kind such as xds, vs or httproute")
+        }
         [first, names @ ..] if !first.contains('/') => (names.iter())
             .map(|word| {
                 let kind = kind(first)?;
@@ -39,11 +49,12 @@ pub(super) fn parse(words: &[String], given: Option<&str>, default: &str) -> any
                 name(kind, namespace, word)
             })
             .collect(),
-        _ => (words.iter())
+        [first, ..] => (words.iter())
             .map(|word| {
+                let like = first.split('/').next().unwrap_or_default();
                 let (of, word) = word
                     .split_once('/')
-                    .with_context(|| format!("{word:?} needs its kind, as in xds/{word}"))?;
+                    .with_context(|| format!("{word:?} needs its kind, as in {like}/{word}"))?;
                 name(kind(of)?, namespace, word)
             })
             .collect(),
@@ -79,7 +90,12 @@ mod tests {
 
     #[test]
     fn a_mistake_is_answered_with_the_right_form() {
-        assert_eq!(parsed("checkout", None), "name an object as KIND/NAME, such as xds/checkout");
+        assert_eq!(
+            parsed("checkout", None),
+            "name an object as KIND/checkout, with a kind such as xds, vs or httproute"
+        );
+        assert_eq!(parsed("vs", None), "name an object as vs/NAME, or add --all or -l");
+        assert_eq!(parsed("dr/a b", None), r#""b" needs its kind, as in dr/b"#);
         assert_eq!(parsed("xds/a?b", None), r#""a?b" is not a Kubernetes name"#);
         assert!(parsed("pod/a", None).starts_with(r#"unknown kind "pod""#));
     }

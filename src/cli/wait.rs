@@ -1,28 +1,36 @@
 //! `rollcall wait`
 
+mod choice;
 mod files;
+mod one;
+mod selection;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
+use kube::core::Selector;
 use tokio::time::Instant;
 
+use self::one::timed_out;
+pub(super) use self::one::{End, Waits};
 use super::{
+    follow::Follower,
     kinds,
-    output::{Meter, Meters},
-    reader::{Reader, Source},
-    remote::NotYet,
+    output::{Meters, plain, say},
+    reader::{Reader, ReaderArgs, Scope},
+    retry,
+    retry::Retry,
     target,
 };
 use crate::{
-    goal::{self, Goal, Step, Waiter},
     logging::describe,
-    object::Name,
+    model::{
+        label_selector,
+        object::{Name, XDS_CONFIG},
+    },
+    rollout::{goal, goal::Goal},
 };
-
-/// The first look gets this long however short the timeout, so that `--timeout 0` checks once.
-const FIRST_LOOK: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status:
@@ -31,20 +39,41 @@ const FIRST_LOOK: Duration = Duration::from_secs(5);
 Examples:
   rollcall wait xds/checkout -n shop
   rollcall wait -f routes.yaml --threshold 0.99 --timeout 2m
+  rollcall wait vs,dr -l app=checkout -o json
+  rollcall wait xds/checkout --for drain --timeout 11m
   rollcall wait xds/checkout --for delete --server 127.0.0.1:18002")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub(super) struct Args {
-    /// The objects; `KIND NAME.NAMESPACE` works too
+    /// The objects, or with --all or -l their kinds; `KIND NAME.NAMESPACE` works too
     #[arg(value_name = "KIND/NAME", required_unless_present = "filename")]
     objects: Vec<String>,
     /// Wait for the objects in this file or directory; - is standard input
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+    /// Do not wait for the objects of this kind in the files; may be repeated
+    #[arg(long, value_name = "KIND", requires = "filename")]
+    skip: Vec<String>,
+    /// Wait for every object of the kinds
+    #[arg(long, group = "selection", conflicts_with = "filename")]
+    all: bool,
+    /// Wait for the objects of the kinds that have these labels, such as app=web,tier!=db
+    #[arg(short = 'l', long, group = "selection", conflicts_with = "filename", value_parser = label_selector::parse)]
+    selector: Option<Selector>,
+    /// With --all or -l, look in every namespace
+    #[arg(short = 'A', long, requires = "selection", conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// Print the objects as they were last seen, and the progress on standard error
+    #[arg(short, long, value_enum, value_name = "FORMAT")]
+    output: Option<Output>,
     /// The namespace [default: the kubeconfig's, or default]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// What to wait for; delete needs --server
+    /// What to wait for; drain also waits until no listener uses earlier config, and delete needs --server
     #[arg(long = "for", value_enum, default_value = "distribution", value_name = "EVENT")]
     event: Event,
+    /// With --for delete, succeed if the server has never seen the object or the proxy
+    #[arg(long)]
+    ignore_not_found: bool,
     /// The share of proxies that is enough, above 0 and up to 1
     #[arg(long, default_value = "1", value_name = "SHARE", value_parser = goal::share)]
     threshold: f64,
@@ -64,21 +93,19 @@ pub(super) struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    source: Source,
+    source: ReaderArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Json,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Event {
     Distribution,
+    Drain,
     Delete,
-}
-
-/// How a wait ended. The numbers are the exit status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum End {
-    Done = 0,
-    Failed = 3,
-    TimedOut = 4,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -88,88 +115,93 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.source.server.is_some() || !(deletion || args.proxy.is_some()),
         "--for delete and --proxy need what only the server knows: add --server, such as --server 127.0.0.1:18002"
     );
+    let drain = args.event == Event::Drain;
+    ensure!(
+        args.source.server.is_some() || !drain || args.threshold >= 1.0,
+        "only the server knows how many proxies drain: add --server, or leave out --threshold"
+    );
+    ensure!(deletion || !args.ignore_not_found, "--ignore-not-found goes with --for delete");
+    ensure!(
+        !deletion || !(args.all || args.selector.is_some()),
+        "--for delete needs names or -f, since a list has no deleted objects"
+    );
     let reader = args.source.reader().await?;
-    let mut documents = Vec::new();
-    for path in &args.filename {
-        documents.extend(files::read(path)?);
+    let names = match names(&args, &reader, Retry::Until(started + args.timeout)).await {
+        Err(error) if retry::pause_after(&error).is_some() => {
+            eprintln!("{}", timed_out(args.timeout, &format!("{}.", describe(&error))));
+            return Ok(ExitCode::from(End::TimedOut as u8));
+        }
+        names => names?,
+    };
+
+    if let Some(name) = names.iter().find(|name| drain && *name.kind != XDS_CONFIG) {
+        bail!(
+            "--for drain works only for XdsConfigs, since rollcall cannot see what the proxies of {} drain; \
+             with -f, add --skip {}",
+            plain(&label(name)),
+            name.kind.name
+        );
     }
-    let in_files = documents.iter().filter_map(files::qualified_kind);
-    kinds::learn(&reader, kinds::named(&args.objects).chain(in_files), args.timeout).await?;
-    let mut names = target::parse(&args.objects, args.namespace.as_deref(), reader.default_namespace())?;
-    let in_files =
-        files::names_in(&documents, args.namespace.as_deref().unwrap_or(reader.default_namespace()))?;
-    names.extend(files::tracked(&reader, in_files).await);
-    names.sort();
-    names.dedup();
-    ensure!(!names.is_empty(), "the files hold no object of a kind that rollcall tracks");
 
     let goal = Goal {
         deletion,
+        drain,
+        ignore_not_found: args.ignore_not_found,
+        proxy: args.proxy.clone(),
         threshold: args.threshold,
         generation: args.generation,
         allow_empty: args.allow_empty,
         strict: args.strict,
     };
-    let meters = Meters::new();
-    let wait = |name| {
-        wait_for(
-            &reader,
-            name,
-            goal.clone(),
-            args.proxy.as_deref(),
-            (started, args.timeout),
-            meters.add(&label(name)),
-        )
-    };
-    let mut waits: FuturesUnordered<_> = names.iter().map(wait).collect();
+    let meters = if args.output.is_some() { Meters::on_stderr() } else { Meters::new() };
+    let follower = Follower::new(&reader, args.proxy.as_deref());
+    let all = Waits::new(&follower, goal, started, args.timeout);
+    let waits = names.iter().zip(follower.follow(&names)).map(|(name, reads)| {
+        let namespace = if args.all_namespaces && name.kind.namespaced {
+            format!("{} ", name.namespace)
+        } else {
+            String::new()
+        };
+        all.wait_for(name, reads, meters.add(&(namespace + &label(name))))
+    });
+    let mut waits: FuturesUnordered<_> = waits.collect();
     let mut end = End::Done;
-    while end != End::Failed
+    while matches!(end, End::Done | End::TimedOut)
         && let Some(ended) = waits.next().await.transpose()?
     {
         end = if ended == End::Done { end } else { ended };
     }
+    if let Some(Output::Json) = args.output {
+        say(serde_json::to_string_pretty(&all.views())?)?;
+    }
     Ok(ExitCode::from(end as u8))
 }
 
-fn label(name: &Name) -> String {
-    format!("{}/{}", name.kind.name.to_lowercase(), name.name)
+/// The objects to wait for.
+async fn names(args: &Args, reader: &Reader, retry: Retry) -> anyhow::Result<Vec<Name>> {
+    let mut documents = Vec::new();
+    for path in &args.filename {
+        documents.extend(files::read(path)?);
+    }
+    let namespace = args.source.namespace(args.namespace.as_deref())?;
+    let mut names = Vec::new();
+    if !args.objects.is_empty() {
+        kinds::learn(reader, kinds::named(&args.objects), retry).await?;
+        names = if args.all || args.selector.is_some() {
+            let namespace = (!args.all_namespaces).then_some(&*namespace);
+            let scope = Scope { namespace, selector: args.selector.as_ref(), fresh: true };
+            selection::names(reader, &args.objects, scope, retry).await?
+        } else {
+            target::parse(&args.objects, args.namespace.as_deref(), &namespace)?
+        };
+    }
+    names.extend(files::awaited(reader, &documents, &namespace, &args.skip, retry).await?);
+    names.sort();
+    names.dedup();
+    ensure!(!names.is_empty(), "the files hold no object of a kind that rollcall tracks");
+    Ok(names)
 }
 
-pub(super) async fn wait_for(
-    reader: &Reader,
-    name: &Name,
-    goal: Goal,
-    proxy: Option<&str>,
-    (started, timeout): (Instant, Duration),
-    mut meter: Meter,
-) -> anyhow::Result<End> {
-    let (first_look_ends, ends) = (Instant::now() + FIRST_LOOK, started + timeout);
-    let mut waiter = Waiter::new(goal);
-    let mut reads = reader.follow(name, proxy);
-    // The last thing seen, as a timeout would put it.
-    let mut last: Option<String> = None;
-    let limit = |last: &Option<String>| if last.is_none() { ends.max(first_look_ends) } else { ends };
-    while let Ok(Some(read)) = tokio::time::timeout_at(limit(&last), reads.next()).await {
-        let (view, step) = match read {
-            Ok(view) => {
-                let step = waiter.judge(view.as_ref());
-                (view, step)
-            }
-            // What has never answered is more likely a mistake than an outage.
-            Err(error) if last.is_none() && !error.is::<NotYet>() => return Err(error),
-            Err(error) => (None, Step::Waiting(format!("{}.", describe(&error)))),
-        };
-        match step {
-            Step::Done(message) => return Ok(meter.finish(true, &message).map(|()| End::Done)?),
-            Step::Failed(message) => return Ok(meter.finish(false, &message).map(|()| End::Failed)?),
-            Step::Waiting(message) => {
-                meter.show(view.as_ref().and_then(|view| view.progress), &message)?;
-                let laggards = view.map(|view| goal::laggards(&view, &message)).unwrap_or_default();
-                last = Some(message + &laggards);
-            }
-        }
-    }
-    let last = last.unwrap_or_else(|| "Nothing answered.".to_owned());
-    meter.finish(false, &format!("Timed out after {}. {last}", humantime::format_duration(timeout)))?;
-    Ok(End::TimedOut)
+fn label(name: &Name) -> String {
+    format!("{}/{}", name.kind.word(), name.name)
 }

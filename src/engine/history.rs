@@ -1,4 +1,5 @@
-//! How an object's last few generations went. It is sampled when a verdict is, so an ACK costs nothing more.
+//! The progress over time of an object's last few generations. It is sampled along with the verdict, so it adds nothing
+//! to the cost of an ACK.
 
 use std::{
     collections::VecDeque,
@@ -8,8 +9,11 @@ use std::{
 use serde::Serialize;
 
 use crate::{
-    ledger::{Phase, Progress, Rollout},
-    verdict::{Reason, Verdict},
+    model::status::{Progress, Reason},
+    rollout::{
+        ledger::{Phase, Rollout},
+        verdict::Verdict,
+    },
 };
 
 const GENERATIONS: usize = 5;
@@ -30,7 +34,7 @@ pub struct Curve {
     pub started_at: String,
     /// Until it converged or was replaced, or else until now.
     pub seconds: f64,
-    /// As it was then.
+    /// The reason of `Reconciled` at the end of that time.
     pub reason: &'static str,
     /// Empty if no proxy counted, or if it had converged before this process looked.
     pub points: Vec<Point>,
@@ -40,7 +44,7 @@ struct Run {
     generation: i64,
     started: Instant,
     started_at: String,
-    /// `None` while it goes on.
+    /// `None` while the rollout is under way.
     lasted: Option<Duration>,
     reason: Reason,
     points: Vec<Point>,
@@ -118,7 +122,7 @@ impl History {
 }
 
 impl Run {
-    /// When full, it drops the step whose loss changes the area under the curve least.
+    /// Adds a point. When the curve is full, it drops the point whose loss changes the area under it least.
     #[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
     fn add(&mut self, point: Point) {
         if self.points.last().is_some_and(|last| last.progress == point.progress) {

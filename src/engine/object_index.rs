@@ -1,16 +1,19 @@
-//! Every tracked object by name, with what there is to say about it.
+//! Every tracked object by name, with its latest status and history.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::HashMap;
 
-use super::history::History;
+use super::{Kept, history::History};
 use crate::{
-    ledger::ObjectId,
-    object::{Kind, Meta, Name},
-    verdict::{
-        Reason, Validation, Verdict,
-        conditions::{Claim, Packed},
+    model::{
+        object::{Kind, Meta, Name},
+        source::Source,
+        status::{Packed, Reason, Validation},
+    },
+    rollout::{
+        ledger::ObjectId,
+        verdict::{Claim, Verdict},
     },
 };
 
@@ -27,8 +30,14 @@ pub struct Record {
     pub(super) rejected_generation: Option<i64>,
     /// The warnings about references need working out again.
     pub(super) references_stale: bool,
-    /// The last good generation as it was last handed out for storing, and whether it had converged.
-    pub(super) kept: Option<(i64, bool)>,
+    /// Its generations as they were last handed out for storing.
+    pub(super) kept: Vec<Kept>,
+    /// The generation to which a restore took the object back. What was stored about that number may be out of date.
+    pub(super) rewound_to: Option<i64>,
+    /// The resource version whose status that restore brought back.
+    pub(super) restored_version: Option<String>,
+    /// Its next version comes from a list after an outage.
+    pub(super) is_relisted: bool,
 }
 
 impl Record {
@@ -40,6 +49,15 @@ impl Record {
             counts: self.meta.holds_counts,
             allow_empty: self.meta.allow_empty,
         })
+    }
+
+    pub(super) fn is_rewound(&self) -> bool {
+        self.rewound_to == Some(self.meta.generation)
+    }
+
+    /// Whether what is served is what the store last showed.
+    pub fn is_in_store(&self) -> bool {
+        !self.deleted && self.source_error.is_none()
     }
 
     pub fn reason(&self) -> Reason {
@@ -56,22 +74,32 @@ impl Record {
 }
 
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct ObjectIndex {
     records: HashMap<ObjectId, Box<Record>>,
     by_uid: HashMap<String, ObjectId>,
     /// Oldest first. All but the last are deleted, and still held by some proxy.
     by_name: BTreeMap<Name, Vec<ObjectId>>,
     /// Objects whose verdict may be out of date.
     pub(super) stale: BTreeSet<ObjectId>,
+    /// Objects that a waiting reader should look at again.
+    pub(super) changed: BTreeSet<Name>,
 }
 
-impl Board {
+impl ObjectIndex {
     pub(super) fn observe(&mut self, id: ObjectId, mut meta: Meta, show_stored: bool) {
-        let shown = std::mem::take(&mut meta.status).pack();
+        let stored = std::mem::take(&mut meta.status);
+        // The control plane's own conditions change all the time, and what is shown would not follow them.
+        let shown =
+            if meta.name.kind.source == Source::GatewayApi { stored.only_ours() } else { stored }.pack();
         self.stale.insert(id);
+        self.changed.insert(meta.name.clone());
         if let Some(record) = self.records.get_mut(&id) {
             record.validation.take_if(|_| record.meta.generation != meta.generation);
-            (record.meta, record.deleted) = (meta, false);
+            let is_relabelled = record.meta.metadata_hash != meta.metadata_hash;
+            (record.meta, record.deleted, record.is_relisted) = (meta, false, false);
+            if is_relabelled {
+                (record.verdict, record.shown) = (None, Packed::default());
+            }
             if show_stored {
                 record.shown = shown;
             }
@@ -89,18 +117,37 @@ impl Board {
             history: History::default(),
             rejected_generation: None,
             references_stale: false,
-            kept: None,
+            kept: Vec::new(),
+            rewound_to: None,
+            restored_version: None,
+            is_relisted: false,
         };
         self.records.insert(id, Box::new(record));
     }
 
+    /// Drops all that was noted under generation numbers that a restore has made available again.
+    pub(super) fn rewind(&mut self, id: ObjectId, meta: &Meta) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.rewound_to = Some(meta.generation);
+            record.restored_version.clone_from(&meta.resource_version);
+            (record.validation, record.verdict, record.rejected_generation) = (None, None, None);
+            (record.shown, record.history, record.kept) = Default::default();
+        }
+    }
+
+    pub(super) fn is_live(&self, name: &Name) -> bool {
+        self.find(name).is_some_and(|id| !self.records[&id].deleted)
+    }
+
     pub(super) fn mark_deleted(&mut self, id: ObjectId) {
+        self.note_changed(id);
         if let Some(record) = self.records.get_mut(&id) {
             (record.deleted, record.source_error, record.shown) = (true, None, Packed::default());
         }
     }
 
     pub(super) fn remove(&mut self, id: ObjectId) {
+        self.note_changed(id);
         let Some(meta) = self.records.remove(&id).map(|record| record.meta) else { return };
         self.by_uid.remove(&meta.uid);
         if let Some(ids) = self.by_name.get_mut(&meta.name) {
@@ -111,11 +158,15 @@ impl Board {
         }
     }
 
+    pub(super) fn note_changed(&mut self, id: ObjectId) {
+        self.changed.extend(self.records.get(&id).map(|record| record.meta.name.clone()));
+    }
+
     pub(super) fn mark_all_stale(&mut self) {
         self.stale.extend(self.records.keys());
     }
 
-    /// A curve would otherwise run straight across the time when another replica led.
+    /// Called when a term begins. A curve would otherwise be drawn straight across the time when another replica led.
     pub(super) fn clear_histories(&mut self) {
         self.records.values_mut().for_each(|record| record.history = History::default());
     }
@@ -128,6 +179,10 @@ impl Board {
             .collect()
     }
 
+    pub(super) fn ids_from(&self, source: Source) -> Vec<ObjectId> {
+        self.ids_of(|kind| kind.source == source)
+    }
+
     pub(super) fn id_of(&self, uid: &str) -> Option<ObjectId> {
         self.by_uid.get(uid).copied()
     }
@@ -137,14 +192,14 @@ impl Board {
         self.by_name.get(name)?.iter().copied().max_by_key(|id| !self.records[id].deleted)
     }
 
-    /// Each earlier object of the same name as `id`, with the one that has the name now.
+    /// Each deleted object of the same name as `id`, with the one that has the name now.
     pub(super) fn successions(&self, id: ObjectId) -> Vec<(ObjectId, ObjectId)> {
         let Some(name) = self.get(id).map(|record| &record.meta.name) else { return Vec::new() };
-        let heir = self.find(name).unwrap_or(id);
+        let replacement = self.find(name).unwrap_or(id);
         self.by_name[name]
             .iter()
-            .filter(|earlier| **earlier != heir)
-            .map(|earlier| (*earlier, heir))
+            .filter(|earlier| **earlier != replacement && self.records[earlier].deleted)
+            .map(|earlier| (*earlier, replacement))
             .collect()
     }
 
@@ -156,7 +211,7 @@ impl Board {
         self.records.get_mut(&id).map(Box::as_mut)
     }
 
-    /// As `records`, in no order and without a search for each.
+    /// Like `records`, but in no order, which saves a lookup for each.
     pub(super) fn unordered(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
         let all = self.records.iter().map(|(id, record)| (*id, &**record));
         all.filter(|(id, record)| !record.deleted || self.find(&record.meta.name) == Some(*id))

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, Record, history::Curve};
 use crate::{
-    ledger::{ObjectId, Progress},
-    object::{Kind, Name},
-    verdict::{Reason, Validation},
-    view::View,
+    model::{
+        object::{Kind, Name, XDS_CONFIG},
+        status::{Progress, Reason, Validation},
+        view::{ProxyView, View},
+    },
+    rollout::ledger::{AckState, ObjectId, Phase},
 };
 
 /// How much attention an object needs, most first.
@@ -30,9 +32,19 @@ impl Group {
             Self::Done => "Done",
         }
     }
+
+    /// What the page calls it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Trouble => "In trouble",
+            Self::Moving => "Rolling out",
+            Self::Idle => "No proxies",
+            Self::Done => "Up to date",
+        }
+    }
 }
 
-/// Names an object, and its route.
+/// An object's name, and its path in the API.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     pub kind: String,
@@ -52,6 +64,7 @@ pub struct Summary {
     state: &'static str,
     message: String,
     pub progress: Option<Progress>,
+    draining: u64,
     validation: Option<&'static str>,
     findings: Option<String>,
     source_error: Option<String>,
@@ -66,7 +79,7 @@ impl Record {
         Identity { kind: kind.name.to_owned(), resource, namespace, name, generation: self.meta.generation }
     }
 
-    /// The reason of `Reconciled`, or what takes its place where there is none, and the group that follows.
+    /// The reason of `Reconciled`, or a substitute for a kind that has none, and the [`Group`] for that reason.
     pub fn state(&self) -> (&'static str, Group) {
         let (state, group) = if self.deleted {
             match self.verdict.as_ref().map(|verdict| verdict.reason) {
@@ -87,7 +100,9 @@ impl Record {
         };
         let is_broken =
             self.source_error.is_some() || (!self.deleted && self.validation() == Some("Invalid"));
-        (state, if is_broken { Group::Trouble } else { group })
+        // The proxies have what is served, which may not be what the user wrote.
+        let is_misleading = self.source_error.is_some() && matches!(group, Group::Done | Group::Idle);
+        (if is_misleading { "SourceError" } else { state }, if is_broken { Group::Trouble } else { group })
     }
 
     /// The reason of `PassedValidation`.
@@ -113,6 +128,45 @@ impl Record {
 }
 
 impl Engine {
+    /// Whether there is a proxy of this name, which may leave out the object's namespace.
+    pub fn knows_proxy(&self, object: &Name, proxy: &str) -> bool {
+        !self.ledger.proxies_called(proxy, Some(&object.namespace)).is_empty()
+    }
+
+    /// The object as of the last [`Engine::publish`], naming at most `names` proxies in each list.
+    pub fn view(&self, id: ObjectId, names: usize, proxy: Option<&str>) -> Option<View> {
+        let (record, rollout) = (self.objects.get(id)?, self.ledger.rollout(id, names)?);
+        let proxy = proxy.map(|proxy| {
+            let names = self.ledger.proxies_called(proxy, Some(&record.meta.name.namespace));
+            let ack_state = names.iter().find_map(|name| self.ledger.ack_state_of(id, name));
+            let ack_state = ack_state.filter(|_| !matches!(rollout.phase, Phase::Invalid { .. }));
+            ProxyView {
+                known: !names.is_empty(),
+                reached_generation: (names.iter().find_map(|name| self.ledger.reached_by(id, name)))
+                    .filter(|_| ack_state.is_some()),
+                counts: ack_state.is_some(),
+                up_to_date: ack_state.as_ref().is_some_and(AckState::is_acked),
+                draining: ack_state == Some(AckState::Draining),
+                error: if let Some(AckState::Rejected(error)) = ack_state {
+                    Some(error.to_string())
+                } else {
+                    None
+                },
+            }
+        });
+        let mut view = View {
+            deleted: record.deleted,
+            source_error: record.source_error.clone(),
+            proxy,
+            ..View::new(&record.meta, &record.shown.unpack())
+        };
+        if record.verdict.as_ref().is_some_and(|verdict| verdict.progress.is_some()) {
+            (view.waiting_for, view.rejections) = (rollout.waiting_for, rollout.rejections);
+            view.draining = (*record.meta.name.kind == XDS_CONFIG).then_some(rollout.draining);
+        }
+        Some(view)
+    }
+
     /// Like [`Engine::view`], at a cost that does not grow with the number of proxies: it names only those
     /// that a status does.
     pub fn brief(&self, name: &Name) -> Option<View> {
@@ -120,11 +174,11 @@ impl Engine {
     }
 
     pub fn record(&self, id: ObjectId) -> Option<&Record> {
-        self.board.get(id)
+        self.objects.get(id)
     }
 
     pub fn unordered_records(&self) -> impl Iterator<Item = (ObjectId, &Record)> {
-        self.board.unordered()
+        self.objects.unordered()
     }
 
     pub fn summary(&self, id: ObjectId, record: &Record, now: Instant) -> Summary {
@@ -132,8 +186,9 @@ impl Engine {
         Summary {
             identity: record.identity(),
             state: record.state().0,
-            message: view.reconciled().map_or("", |said| said.message).to_owned(),
+            message: view.reconciled().map_or("", |condition| condition.message).to_owned(),
             progress: view.progress,
+            draining: self.ledger.draining(id),
             validation: record.validation(),
             findings: match &record.validation {
                 Some(Validation::Warnings(findings) | Validation::Invalid(findings)) => {

@@ -4,9 +4,10 @@ use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
-    ads,
-    proto::replica::Guidance,
-    replica::{Outlook, Replicas},
+    model::{proto::replica::LeaderUpdate, source::Source},
+    replication::{LeaseView, Replicas},
+    rollout::ledger::ObjectId,
+    sources::ads,
 };
 
 impl Engine {
@@ -18,20 +19,44 @@ impl Engine {
         self
     }
 
-    /// A follower reaches no verdicts. It shows what is stored, so that it would start to lead from there.
+    /// A follower computes no verdicts. It shows the stored status, and starts from that if it becomes the leader.
     pub fn is_following(&self) -> bool {
         self.replicas.as_ref().is_some_and(|replicas| !replicas.is_leading())
     }
 
-    pub fn follow_leases(&mut self, outlook: &Outlook, now: Instant) {
+    pub fn follow_leases(&mut self, lease_view: &LeaseView, now: Instant) {
         let was_following = self.is_following();
         if let Some(replicas) = &mut self.replicas {
-            replicas.follow_leases(&mut self.ledger, outlook, now);
+            replicas.follow_leases(&mut self.ledger, lease_view, now);
+            self.ads.set_cut_off(replicas.check_contact(lease_view, now), now);
         }
         if was_following != self.is_following() {
             self.set_writing(was_following);
-            self.board.clear_histories();
-            self.board.mark_all_stale();
+            self.objects.clear_histories();
+            self.objects.mark_all_stale();
+            // A leader passes on the marks of other replicas and a follower does not, so a change of role changes what
+            // is sent.
+            self.objects.ids_from(Source::Ads).into_iter().for_each(|id| self.announce_marks_of(id));
+        }
+    }
+
+    /// Takes in other replicas' marks on the generations that this replica has seen.
+    pub(super) fn hear_marks(&mut self) {
+        for (id, replica, mark) in self.replicas.iter_mut().flat_map(Replicas::take_heard_marks) {
+            self.ads.hear(id, &replica, &mark);
+        }
+    }
+
+    pub(super) fn announce_marks(&mut self) {
+        for id in self.ads.take_marked(&mut self.ledger) {
+            self.objects.stale.insert(id);
+            self.announce_marks_of(id);
+        }
+    }
+
+    fn announce_marks_of(&mut self, id: ObjectId) {
+        if let Some(replicas) = &mut self.replicas {
+            replicas.announce_marks(id, self.ads.marks(id, replicas.is_leading()));
         }
     }
 
@@ -41,20 +66,14 @@ impl Engine {
         }
     }
 
-    /// False if another link has taken this one's place.
-    pub fn handle_guidance(&mut self, link: u64, guidance: Guidance, now: Instant) -> bool {
+    /// Returns false if another link has replaced this one.
+    pub fn handle_leader_update(&mut self, link: u64, leader_update: LeaderUpdate, now: Instant) -> bool {
         let replicas = self.replicas.as_mut();
-        let converged =
-            replicas.and_then(|replicas| replicas.handle_guidance(&mut self.ledger, link, guidance, now));
+        let converged = replicas
+            .and_then(|replicas| replicas.handle_leader_update(&mut self.ledger, link, leader_update, now));
         for (id, generation) in converged.iter().flatten() {
             self.restore_converged(*id, *generation);
         }
         converged.is_some()
-    }
-
-    /// How many proxies a restart should wait for. While some may be missing, it is no less than `stored`.
-    pub fn census(&self, stored: u64) -> u64 {
-        let count = self.ledger.census().unwrap_or(stored);
-        if self.replicas.as_ref().is_none_or(Replicas::is_whole) { count } else { count.max(stored) }
     }
 }

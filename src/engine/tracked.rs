@@ -4,11 +4,9 @@ use std::{collections::HashSet, time::Instant};
 
 use super::Engine;
 use crate::{
-    ledger::ObjectId,
-    object::Meta,
-    report::{self, Sighting},
-    status::Outcome,
-    view::View,
+    model::{object::Meta, source::Source, view::View},
+    rollout::{ledger::ObjectId, writes::Outcome},
+    sources::report::ObservedObject,
 };
 
 impl Engine {
@@ -18,20 +16,24 @@ impl Engine {
         let (kind, uid, generation) = (meta.name.kind.resource(), meta.uid.clone(), meta.generation);
         let is_written = meta.resource_version.is_some();
         let stored = meta.status.reason_at(generation);
-        // A total that nobody keeps up to date could be of any age.
+        // A total that nobody keeps up to date may be of any age, so it is not used.
         let is_kept = is_written && !meta.opted_out && self.writes().is_some();
         let progress = View::new(&meta, &meta.status).progress.filter(|_| is_kept);
+        let is_rewound = self.is_rewound(&meta);
         let id = self.observe(meta, now);
         if !is_written {
             self.stop_writing(id);
         }
         let stored_total = progress.map_or(0, |progress| progress.total);
-        let sighting = Sighting { id, kind: &kind, uid: &uid, generation, stored, stored_total };
-        self.reports.put(&sighting, &mut self.ledger, now);
+        let observed_object =
+            ObservedObject { id, kind: &kind, uid: &uid, generation, stored, stored_total, is_rewound };
+        self.reports.put(&observed_object, &mut self.ledger, now);
     }
 
     pub fn delete_tracked(&mut self, uid: &str) {
-        if let Some(id) = self.board.id_of(uid).filter(|id| self.board.get(*id).is_some_and(|r| !r.deleted)) {
+        if let Some(id) =
+            self.objects.id_of(uid).filter(|id| self.objects.get(*id).is_some_and(|r| !r.deleted))
+        {
             self.mark_deleted(id);
             self.reports.delete(uid, &mut self.ledger);
         }
@@ -47,21 +49,19 @@ impl Engine {
         self.reports.set_loaded(kind);
     }
 
-    /// Forgets every reporter, proxy of theirs and tracked object, as at the end of a leader's term.
-    pub fn forget_reports(&mut self) {
-        self.forget_source(report::SOURCE, |kind| kind.reported);
-        self.reports.reset();
-    }
-
-    /// The queue compares what was stored with what the watch shows, so both must lack the same fields.
+    /// The queue compares what was stored with what the watch shows, so the same fields are removed from both.
     pub(super) fn trim_written(&self, id: ObjectId, outcome: &mut Outcome) {
-        let meta = self.board.get(id).map(|record| &record.meta).filter(|meta| meta.name.kind.reported);
+        let meta = self
+            .objects
+            .get(id)
+            .map(|record| &record.meta)
+            .filter(|meta| meta.name.kind.source == Source::Report);
         if let (Some(meta), Outcome::Written { status, .. }) = (meta, outcome) {
             status.drop_foreign_fields(meta.kstatus, meta.holds_counts);
         }
     }
 
-    pub(super) fn flush_reports(&mut self, now: Instant) {
+    pub fn flush_reports(&mut self, now: Instant) {
         for (uid, generation, validation) in self.reports.flush(&mut self.ledger, now) {
             self.set_validation(&uid, generation, validation);
         }

@@ -1,4 +1,4 @@
-//! An object whose spec is left as text, or skipped. Most events change only the status, and parsed
+//! An object whose spec is left as text. Most events change only the status, and parsed
 //! JSON takes twenty times the memory.
 
 use std::{borrow::Cow, collections::BTreeMap};
@@ -12,13 +12,16 @@ use kube::{
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
 
-use crate::object::{Kind, Meta};
+use crate::model::{
+    object::{Kind, Meta},
+    resource::Digest,
+};
 
 #[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Unparsed<Spec = Box<RawValue>> {
+pub(crate) struct Unparsed {
     #[serde(deserialize_with = "slim_metadata")]
     pub(crate) metadata: ObjectMeta,
-    spec: Option<Spec>,
+    spec: Option<Box<RawValue>>,
     #[serde(default)]
     status: Value,
 }
@@ -52,20 +55,24 @@ pub(crate) fn slim_metadata<'de, D: Deserializer<'de>>(json: D) -> Result<Object
 }
 
 impl Unparsed {
+    pub(crate) fn uid(&self) -> String {
+        self.metadata.uid.clone().unwrap_or_default()
+    }
+
     pub(crate) fn spec_size(&self) -> usize {
         self.spec.as_ref().map_or(0, |spec| spec.get().len())
     }
-}
 
-impl<Spec> Unparsed<Spec> {
-    pub(crate) fn split(self, kind: &'static Kind) -> (Meta, Option<Spec>) {
+    /// The `Meta` has no `spec_digest`, which takes parsing the spec.
+    pub(crate) fn split(self, kind: &'static Kind) -> (Meta, impl FnOnce() -> serde_json::Result<Value>) {
         let Self { metadata, spec, status } = self;
         let rest = DynamicObject { types: None, metadata, data: [("status", status)].into_iter().collect() };
-        (Meta::of(kind, &rest), spec)
+        let parse = move || serde_json::from_str(spec.as_ref().map_or("null", |spec| spec.get()));
+        (Meta { spec_digest: Digest::default(), ..Meta::of(kind, &rest) }, parse)
     }
 }
 
-impl<Spec> Resource for Unparsed<Spec> {
+impl Resource for Unparsed {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 

@@ -1,11 +1,19 @@
-//! Istio's kinds, each at a version that 1.25 and later serve.
+//! Istio's kinds, each at a version that 1.26 and later serve.
 
-use crate::object::Kind;
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::json;
+
+use crate::model::{object::Kind, resource::Digest, source::Source, status::StatusLayout};
 
 const EXTENSIONS: &str = "extensions.istio.io";
 const NETWORKING: &str = "networking.istio.io";
 const SECURITY: &str = "security.istio.io";
 const TELEMETRY: &str = "telemetry.istio.io";
+
+pub const REVISION_LABEL: &str = "istio.io/rev";
+/// istiod writes these on a `WorkloadEntry` for its own records, and sends them to no proxy.
+const BOOKKEEPING: [&str; 3] =
+    ["istio.io/connectedAt", "istio.io/disconnectedAt", "istio.io/workloadController"];
 
 pub static KINDS: [Kind; 15] = [
     kind("TrafficExtension", "trafficextensions", &[], EXTENSIONS, "v1alpha1"),
@@ -25,7 +33,7 @@ pub static KINDS: [Kind; 15] = [
     kind("Telemetry", "telemetries", &[], TELEMETRY, "v1"),
 ];
 
-/// For a name that is written in the code.
+/// The kind with this name. Use it only for names that are constants in the code.
 pub(crate) fn named(name: &str) -> &'static Kind {
     KINDS.iter().find(|kind| kind.name == name).expect("it is one of Istio's kinds")
 }
@@ -44,9 +52,9 @@ const fn kind(
         group,
         version,
         namespaced: true,
-        owned: false,
+        source: Source::Istio,
+        status_layout: StatusLayout::SharedConditions,
         pushed: true,
-        reported: false,
     }
 }
 
@@ -54,4 +62,19 @@ const fn kind(
 const fn unpushed(mut kind: Kind) -> Kind {
     kind.pushed = false;
     kind
+}
+
+/// A short hash of the labels and annotations that istiod reads, if the object has any. Those are the ones with
+/// `istio.io` in their key, and all of a `WorkloadEntry`'s labels.
+pub(super) fn metadata_hash(kind: &Kind, object: &DynamicObject) -> Option<String> {
+    if !kind.pushed || !KINDS.contains(kind) {
+        return None;
+    }
+    let is_istios = |key: &str| key.contains("istio.io") && !BOOKKEEPING.contains(&key);
+    let labels = object.labels().iter().filter(|(key, _)| kind.name == "WorkloadEntry" || is_istios(key));
+    let annotations = object.annotations().iter().filter(|(key, _)| is_istios(key));
+    let read: [Vec<_>; 2] = [labels.collect(), annotations.collect()];
+    read.iter()
+        .any(|part| !part.is_empty())
+        .then(|| Digest::of_json(&json!(read)).to_string()[..8].to_owned())
 }

@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use kube::{ResourceExt, api::DynamicObject};
 
 pub use self::kind::{Definition, Kind, XDS_CONFIG};
-use crate::verdict::conditions::Status;
+use super::{istio_kinds, status::StatusLayout};
+use crate::model::{resource::Digest, status::Status};
 
 /// What stands in a URL's path for the namespace of a cluster-scoped object.
 pub const NO_NAMESPACE: &str = "-";
@@ -30,12 +31,13 @@ impl fmt::Display for Name {
     }
 }
 
-/// How sparing to be with writes that are not a final verdict.
+/// How much to limit the status writes that are not a final verdict.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// A generation's first such write waits at least this long.
+    /// The first such write of a generation waits at least this long.
     pub hold: Duration,
-    /// All of them do, and none is made for a mere change of count.
+    /// A status write makes the control plane push. So every such write waits that long, and none is made for a mere
+    /// change of count.
     pub is_costly: bool,
 }
 
@@ -46,10 +48,16 @@ pub struct Meta {
     pub name: Name,
     pub uid: String,
     pub generation: i64,
-    /// Seconds, on a scale that all objects of one store share.
+    /// Tells apart two specs that were given the same generation, as after etcd is restored.
+    pub spec_digest: Digest,
+    /// For one of Istio's objects, a hash of the labels and annotations that istiod reads.
+    pub metadata_hash: Option<String>,
+    /// When it was created, in Unix seconds. For files it is a counter, which only orders them.
     pub created: i64,
     /// `None` if the object is not in an API server, and so has no status to write.
     pub resource_version: Option<String>,
+    /// Only those of an object in a file. The API server selects among its own objects.
+    pub labels: BTreeMap<String, String>,
     pub status: Status,
     pub opted_out: bool,
     pub allow_empty: bool,
@@ -58,7 +66,7 @@ pub struct Meta {
     /// False if its schema has no room for the counts.
     pub holds_counts: bool,
     pub pace: Pace,
-    /// What each of its `Reconciled` messages ends in.
+    /// A sentence that is added to each of its `Reconciled` messages.
     pub caveat: Option<&'static str>,
 }
 
@@ -67,15 +75,18 @@ impl Meta {
     pub fn new(name: Name, uid: String, generation: i64, created: i64) -> Self {
         let status = Status::default();
         Self {
-            kstatus: name.kind.owned,
+            kstatus: name.kind.status_layout == StatusLayout::Owned,
             holds_counts: true,
             pace: Pace::default(),
             caveat: None,
+            spec_digest: Digest::default(),
+            metadata_hash: None,
             name,
             uid,
             generation,
             created,
             resource_version: None,
+            labels: BTreeMap::new(),
             status,
             opted_out: false,
             allow_empty: false,
@@ -101,12 +112,27 @@ impl Meta {
             object.metadata.generation.unwrap_or(0),
             created,
         );
-        Self {
-            resource_version: object.resource_version(),
-            status: object.data["status"].clone().into(),
-            ..meta
+        let mut status = kind.status_layout.read(object.data["status"].clone());
+        status.disown_restored(meta.generation, created);
+        let metadata_hash = istio_kinds::metadata_hash(kind, object);
+        if istio_kinds::KINDS.contains(kind) {
+            status.disown_other_metadata(metadata_hash.as_deref(), created);
         }
-        .annotated(object.annotations())
+        let spec_digest = Digest::of_json(&object.data["spec"]);
+        Self { resource_version: object.resource_version(), status, spec_digest, metadata_hash, ..meta }
+            .annotated(object.annotations())
+    }
+
+    /// Whether the API server has lost edits since it showed the `earlier` version of this object.
+    /// `is_relisted` says that there was an outage between the two.
+    pub fn is_rewound_from(&self, earlier: &Self, is_relisted: bool) -> bool {
+        // A new default or version in the CRD changes how the same stored spec reads.
+        let may_be_edited = self.name.kind.source.compares_content()
+            || (is_relisted
+                && self.resource_version != earlier.resource_version
+                && self.name.kind.version == earlier.name.kind.version);
+        let is_reused = may_be_edited && self.spec_digest.contradicts(earlier.spec_digest);
+        self.generation < earlier.generation || (self.generation == earlier.generation && is_reused)
     }
 }
 
@@ -117,4 +143,12 @@ pub fn go_bool(text: &str) -> Option<bool> {
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
         _ => None,
     }
+}
+
+/// Whether this could be the name of a CRD.
+pub fn is_resource(text: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-')
+    };
+    text.len() <= 253 && text.split('.').count() >= 3 && text.split('.').all(is_label)
 }

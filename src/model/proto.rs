@@ -11,3 +11,9 @@ pub mod report {
 pub mod replica {
     tonic::include_proto!("rollcall.replica.v1");
 }
+
+pub mod relay {
+    tonic::include_proto!("rollcall.relay.v1");
+
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.bin"));
+}

@@ -1,9 +1,18 @@
 //! An xDS resource, encoded once and shared by everything that serves it.
 
+pub mod grpc;
+
 use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use sha2::{Digest as _, Sha256};
+
+/// The two variants of xDS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    StateOfTheWorld,
+    Delta,
+}
 
 /// The resource types that the built-in server serves, in the order that it pushes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +45,16 @@ impl ResourceType {
         matches!(self, Self::Cluster | Self::Listener)
     }
 
+    /// Whether other resources refer to this type.
+    pub fn can_be_named(self) -> bool {
+        !matches!(self, Self::Listener | Self::Runtime)
+    }
+
+    /// Whether connections go on using a version of this type after Envoy has replaced it.
+    pub fn drains(self) -> bool {
+        matches!(self, Self::Listener | Self::Extension)
+    }
+
     pub fn from_url(url: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|ty| ty.url() == url)
     }
@@ -47,6 +66,9 @@ impl fmt::Display for ResourceType {
         f.write_str(self.url().rsplit('.').next().unwrap_or_default())
     }
 }
+
+/// The bytes before each gRPC message: a flag for compression, and the length.
+pub const GRPC_PREFIX: usize = 5;
 
 /// What identifies a resource to a proxy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -75,6 +97,20 @@ impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).iter().take(16).fold(0, |sum, &byte| sum << 8 | u128::from(byte)))
     }
+
+    pub fn of_json(value: &serde_json::Value) -> Self {
+        Self::of(&serde_json::to_vec(value).expect("its keys are strings"))
+    }
+
+    /// The inverse of `to_string`. Anything else gives the default, which stands for unknown content.
+    pub fn parse(text: &str) -> Self {
+        u128::from_str_radix(text, 16).map(Self).unwrap_or_default()
+    }
+
+    /// Whether both are known, and are not the same.
+    pub fn contradicts(self, other: Self) -> bool {
+        self != other && ![self, other].contains(&Self::default())
+    }
 }
 
 impl fmt::Display for Digest {
@@ -92,6 +128,22 @@ pub struct Resource {
     /// What it names, sorted and without repeats: every cluster that it uses, and the endpoint sets,
     /// route tables and extension configs that it tells the proxy to fetch over ADS.
     pub references: Vec<Key>,
+    /// Those of `references` that it takes effect without: extension configs with a default that Envoy applies
+    /// at once. Sorted.
+    pub optional: Vec<Key>,
+    pub grpc: grpc::Routing,
     /// The sockets that a listener binds, in a form that is equal when two listeners would collide.
     pub addresses: Vec<String>,
+}
+
+impl Resource {
+    /// A resource with no references and no addresses.
+    pub fn bare(key: Key, body: Bytes) -> Self {
+        let (references, optional, addresses) = Default::default();
+        Self { key, body, references, optional, grpc: grpc::Routing::Unknown, addresses }
+    }
+
+    pub fn works_without(&self, reference: &Key) -> bool {
+        self.optional.binary_search(reference).is_ok()
+    }
 }

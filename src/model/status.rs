@@ -1,8 +1,22 @@
-//! Lays a verdict over a stored status, touching only what is ours.
+//! An object's `status`, and the parts of it that rollcall writes.
+
+pub mod entries;
+mod layout;
+pub mod message;
+pub mod ownership;
+mod progress;
+mod reason;
+mod validation;
 
 use serde_json::{Map, Value, json};
 
-use super::{Reason, Validation, Verdict};
+use self::ownership::{is_ours, reason_of};
+pub use self::{
+    layout::StatusLayout,
+    progress::{Progress, Rejection},
+    reason::Reason,
+    validation::Validation,
+};
 
 pub const RECONCILED: &str = "Reconciled";
 pub const PASSED_VALIDATION: &str = "PassedValidation";
@@ -32,28 +46,6 @@ impl Packed {
     }
 }
 
-/// What we have to say about an object.
-#[derive(Clone, Copy, Debug)]
-pub struct Claim<'a> {
-    pub verdict: &'a Verdict,
-    /// `None` leaves `PassedValidation` to whoever else writes it.
-    pub validation: Option<&'a Validation>,
-    /// Whether the status is ours as a whole, and so gets the counts and the fields that kstatus reads.
-    pub owned: bool,
-    /// False leaves out the counts all the same.
-    pub counts: bool,
-    /// Whether having no proxies counts as being done, for kstatus.
-    pub allow_empty: bool,
-}
-
-/// The parts of a condition that we set.
-#[derive(Clone, Copy)]
-struct Condition<'a> {
-    status: &'a str,
-    reason: &'a str,
-    message: &'a str,
-}
-
 impl From<Value> for Status {
     fn from(value: Value) -> Self {
         match value {
@@ -78,54 +70,34 @@ impl Status {
         self.field("conditions").as_array().map_or(&[], Vec::as_slice)
     }
 
-    /// The reason of `Reconciled`, if that is about `generation`.
+    pub(super) fn conditions_mut(&mut self) -> &mut [Value] {
+        self.0.get_mut("conditions").and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    pub(crate) fn take_conditions(&mut self) -> Vec<Value> {
+        if let Some(Value::Array(all)) = self.0.remove("conditions") { all } else { Vec::new() }
+    }
+
+    /// The reason of `Reconciled`, if that is ours and about `generation`.
     pub fn reason_at(&self, generation: i64) -> Option<Reason> {
         let condition = find(self.conditions(), RECONCILED)?;
-        let reason = Reason::parse(condition["reason"].as_str()?)?;
-        (observed_generation(condition) == Some(generation) && condition["status"] == reason.status())
-            .then_some(reason)
+        reason_of(condition).filter(|_| observed_generation(condition) == Some(generation))
     }
 
-    /// This status with the claim in it. `now` is the time of any transition, in RFC 3339.
-    #[must_use]
-    pub fn with(&self, claim: Claim<'_>, now: &str) -> Self {
-        let Claim { verdict, .. } = claim;
-        let mut next = self.clone();
-        let mut conditions =
-            if let Some(Value::Array(all)) = next.0.remove("conditions") { all } else { Vec::new() };
-        let mut set = |ty, condition| set_condition(&mut conditions, ty, condition, verdict.generation, now);
-        if let Some(validation) = claim.validation {
-            let (status, reason, message) = match validation {
-                Validation::Valid => ("True", "Valid", "The object is valid."),
-                Validation::Warnings(message) => ("True", "Warnings", message.as_str()),
-                Validation::Invalid(message) => ("False", "Invalid", message.as_str()),
-            };
-            set(PASSED_VALIDATION, Some(Condition { status, reason, message }));
-        }
-        let stored_stands =
-            self.reason_at(verdict.generation).is_some_and(|stored| verdict.yields_to.contains(&stored));
-        if verdict.applies && !stored_stands {
-            let (reason, message) = (verdict.reason.as_str(), verdict.message.as_str());
-            set(RECONCILED, Some(Condition { status: verdict.reason.status(), reason, message }));
-            if claim.owned {
-                let stalled = matches!(verdict.reason, Reason::Rejected | Reason::Invalid);
-                let done = verdict.reason == Reason::UpToDate
-                    || (verdict.reason == Reason::NoProxies && claim.allow_empty);
-                let raised = Condition { status: "True", reason, message };
-                set(RECONCILING, (!stalled && !done).then_some(raised));
-                set(STALLED, stalled.then_some(raised));
-                next.set("observedGeneration", json!(verdict.generation));
-                if claim.counts {
-                    next.set_figures(verdict);
-                }
-            }
-        }
-        next.set("conditions", Value::Array(conditions));
-        next
+    /// Whether `Reconciled` is our True on `generation`, and says that some proxy drains.
+    pub fn is_draining_at(&self, generation: i64) -> bool {
+        self.true_message(generation).is_some_and(message::parse_draining)
     }
 
-    /// Drops all that no write of ours replaces, given a claim's `owned` and `counts`.
+    pub(crate) fn true_message(&self, generation: i64) -> Option<&str> {
+        let message = find(self.conditions(), RECONCILED)?["message"].as_str();
+        message.filter(|_| self.reason_at(generation) == Some(Reason::UpToDate))
+    }
+
+    /// Keeps only the fields that rollcall writes. The arguments are those of a `Claim`.
     pub fn drop_foreign_fields(&mut self, owned: bool, counts: bool) {
+        let (owned, counts) =
+            if owned { (owned, counts) } else { (self.has_our_kstatus(), self.has_our_counts()) };
         self.0.retain(|name, _| match name.as_str() {
             "conditions" => true,
             "observedGeneration" => owned,
@@ -133,36 +105,45 @@ impl Status {
         });
     }
 
+    /// Our own conditions, and nothing else.
+    #[must_use]
+    pub fn only_ours(&self) -> Self {
+        let mut next = Self::default();
+        next.set("conditions", self.conditions().iter().filter(|c| is_ours(c)).cloned().collect());
+        next
+    }
+
     /// This status with all that we write taken out.
     #[must_use]
     pub fn cleaned(&self) -> Self {
         let mut next = self.clone();
         next.0.retain(|name, _| !OUR_FIELDS.contains(&name.as_str()));
+        next.set("conditions", self.conditions().iter().filter(|c| !has_our_type(c)).cloned().collect());
+        next
+    }
+
+    /// Like [`Status::cleaned`], for a status in which another controller may write the same condition types and
+    /// kstatus fields.
+    #[must_use]
+    pub fn cleaned_if_shared(&self) -> Self {
+        let mut next = self.without_kstatus();
         next.set("conditions", self.conditions().iter().filter(|c| !is_ours(c)).cloned().collect());
         next
     }
 
-    /// Likewise, where the fields that kstatus reads may be another writer's. Ours come with our reasons,
-    /// or with the count.
-    #[must_use]
-    pub fn cleaned_if_shared(&self) -> Self {
-        let has_our_reason = |condition: &Value| {
-            let reason = condition["reason"].as_str().unwrap_or_default();
-            if condition["type"] == PASSED_VALIDATION {
-                ["Valid", "Warnings", "Invalid"].contains(&reason)
-            } else {
-                is_ours(condition) && Reason::parse(reason).is_some()
-            }
-        };
-        let is_raised = |ty| find(self.conditions(), ty).is_some_and(has_our_reason);
-        let has_our_count = self.field("proxies").as_str().is_some_and(|count| count.contains('/'));
+    /// This status without the counts and the kstatus fields, which rollcall writes only where it owns the whole
+    /// status.
+    pub(crate) fn without_kstatus(&self) -> Self {
         let mut next = self.clone();
-        if has_our_count {
-            next = self.cleaned();
-        } else if is_raised(RECONCILING) || is_raised(STALLED) {
-            next.set("observedGeneration", Value::Null);
+        if self.has_our_counts() {
+            next.0.retain(|name, _| !OUR_FIELDS.contains(&name.as_str()));
         }
-        next.set("conditions", self.conditions().iter().filter(|c| !has_our_reason(c)).cloned().collect());
+        if self.has_our_kstatus() {
+            let is_raised =
+                |c: &Value| is_ours(c) && [RECONCILING, STALLED].iter().any(|ty| c["type"] == *ty);
+            next.set("observedGeneration", Value::Null);
+            next.set("conditions", self.conditions().iter().filter(|c| !is_raised(c)).cloned().collect());
+        }
         next
     }
 
@@ -188,15 +169,7 @@ impl Status {
         (!patch.is_empty()).then_some(Value::Object(patch))
     }
 
-    fn set_figures(&mut self, verdict: &Verdict) {
-        self.set("progress", json!(verdict.progress));
-        // A printer column cannot join two numbers.
-        self.set("proxies", json!(verdict.progress.map(|progress| progress.to_string())));
-        self.set("waitingFor", json!(verdict.waiting_for));
-        self.set("rejections", json!(verdict.rejections));
-    }
-
-    fn set(&mut self, name: &str, value: Value) {
+    pub(crate) fn set(&mut self, name: &str, value: Value) {
         if value.is_null() || value.as_array().is_some_and(Vec::is_empty) {
             self.0.remove(name);
         } else {
@@ -215,33 +188,6 @@ pub fn observed_generation(condition: &Value) -> Option<i64> {
     value.as_i64().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn is_ours(condition: &Value) -> bool {
+fn has_our_type(condition: &Value) -> bool {
     OUR_CONDITIONS.iter().any(|ty| condition["type"] == *ty)
-}
-
-fn set_condition(
-    conditions: &mut Vec<Value>,
-    ty: &str,
-    condition: Option<Condition<'_>>,
-    generation: i64,
-    now: &str,
-) {
-    let position = conditions.iter().position(|stored| stored["type"] == ty);
-    let unchanged = position
-        .map(|at| &conditions[at])
-        .filter(|stored| condition.is_some_and(|c| stored["status"] == c.status));
-    let since = unchanged.and_then(|stored| stored["lastTransitionTime"].as_str()).unwrap_or(now).to_owned();
-    // All of this type go, since a stale duplicate could still say True.
-    conditions.retain(|stored| stored["type"] != ty);
-    if let Some(Condition { status, reason, message }) = condition {
-        let value = json!({
-            "type": ty,
-            "status": status,
-            "reason": reason,
-            "message": message,
-            "observedGeneration": generation,
-            "lastTransitionTime": since,
-        });
-        conditions.insert(position.unwrap_or(conditions.len()), value);
-    }
 }

@@ -3,12 +3,11 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{
-    ledger::{Progress, Rejection},
+use crate::model::{
     object::{Kind, Meta},
-    verdict::{
-        Reason,
-        conditions::{self, PASSED_VALIDATION, RECONCILED, Status},
+    status,
+    status::{
+        PASSED_VALIDATION, Progress, RECONCILED, Reason, Rejection, Status, message, ownership::find_ours,
     },
 };
 
@@ -20,8 +19,15 @@ pub struct View {
     pub name: String,
     pub uid: String,
     pub generation: i64,
-    /// `None` while the total is not whole.
+    /// `None` while some proxies may be missing from the total.
     pub progress: Option<Progress>,
+    /// How many proxies may still use earlier config on a draining listener. Only a server knows that, and only while
+    /// `progress` is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draining: Option<u64>,
+    /// Every proxy that counts has this generation or a later one, though not all have the present one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reached_generation: Option<i64>,
     pub conditions: Vec<Value>,
     pub waiting_for: Vec<String>,
     pub rejections: Vec<Rejection>,
@@ -38,17 +44,26 @@ pub struct View {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are fields of the API")]
 pub struct ProxyView {
+    /// The server has a proxy of this name.
+    pub known: bool,
     /// It is connected, and the object concerns it.
     pub counts: bool,
     pub up_to_date: bool,
+    /// One of its draining listeners may still use earlier config.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
+    /// It has this generation or a later one, though not the present one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reached_generation: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
-/// One condition, read leniently.
-#[derive(Clone, Copy, Debug)]
-pub struct Said<'a> {
+/// One of our conditions, read leniently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition<'a> {
     pub status: &'a str,
     pub reason: &'a str,
     pub message: &'a str,
@@ -60,21 +75,29 @@ impl View {
         fn read<T: DeserializeOwned + Default>(value: &Value) -> T {
             T::deserialize(value).unwrap_or_default()
         }
+        let reconciled = find_ours(status.conditions(), RECONCILED);
+        let in_message =
+            reconciled.and_then(|condition| message::parse_count(condition["message"].as_str()?));
+        // The fields may be left from an earlier generation, or in another's schema mean something else.
+        let generation = reconciled.and_then(status::observed_generation);
+        let in_fields = read::<Option<Progress>>(status.field("progress")).filter(|progress| {
+            generation.is_some_and(|generation| *status.field("observedGeneration") == generation)
+                && in_message.is_some_and(|condition| {
+                    (condition.acked, condition.total) == (progress.acked, progress.total)
+                })
+        });
+        let field = |name| if in_fields.is_some() { status.field(name) } else { &Value::Null };
         Self {
             kind: meta.name.kind.name.to_owned(),
             namespace: meta.name.namespace.clone(),
             name: meta.name.name.clone(),
             uid: meta.uid.clone(),
             generation: meta.generation,
-            progress: read::<Option<_>>(status.field("progress"))
-                // In another's schema the field may mean something else, or have been pruned in part.
-                .filter(|progress: &Progress| {
-                    !meta.name.kind.reported || *status.field("proxies") == progress.to_string()
-                })
-                .or_else(|| count_in(conditions::find(status.conditions(), RECONCILED)?)),
+            progress: in_fields.or(in_message),
+            reached_generation: status.reached_generation().filter(|reached| *reached < meta.generation),
             conditions: status.conditions().to_vec(),
-            waiting_for: read(status.field("waitingFor")),
-            rejections: read(status.field("rejections")),
+            waiting_for: read(field("waitingFor")),
+            rejections: read(field("rejections")),
             ..Self::default()
         }
     }
@@ -84,31 +107,36 @@ impl View {
         Kind::find(&self.kind).is_none_or(|kind| kind.pushed)
     }
 
-    pub fn reconciled(&self) -> Option<Said<'_>> {
-        self.said(RECONCILED)
+    pub fn reconciled(&self) -> Option<Condition<'_>> {
+        self.condition(RECONCILED)
     }
 
-    pub fn validation(&self) -> Option<Said<'_>> {
-        self.said(PASSED_VALIDATION)
+    pub fn validation(&self) -> Option<Condition<'_>> {
+        self.condition(PASSED_VALIDATION)
     }
 
-    fn said(&self, ty: &str) -> Option<Said<'_>> {
-        let condition = conditions::find(&self.conditions, ty)?;
+    fn condition(&self, ty: &str) -> Option<Condition<'_>> {
+        let condition = find_ours(&self.conditions, ty)?;
         let text = |field| condition[field].as_str().unwrap_or_default();
-        let generation = conditions::observed_generation(condition).unwrap_or(0);
-        Some(Said { status: text("status"), reason: text("reason"), message: text("message"), generation })
+        let generation = status::observed_generation(condition).unwrap_or(0);
+        Some(Condition {
+            status: text("status"),
+            reason: text("reason"),
+            message: text("message"),
+            generation,
+        })
     }
 
-    /// This view without what was said of earlier generations, so that nobody pairs an old True
-    /// with the new one.
+    /// This view without the conditions about earlier generations, so that nobody pairs an old True with the new
+    /// generation.
     #[must_use]
     pub fn current(mut self) -> Self {
         let generation = self.generation;
         if !self.is_pushed() {
-            self.conditions.retain(|c| conditions::observed_generation(c).is_none_or(|g| g >= generation));
-        } else if self.reconciled().is_none_or(|said| said.generation < generation) {
+            self.conditions.retain(|c| status::observed_generation(c).is_none_or(|g| g >= generation));
+        } else if self.reconciled().is_none_or(|condition| condition.generation < generation) {
             self.conditions.retain(|c| {
-                c["type"] != RECONCILED && conditions::observed_generation(c).is_none_or(|g| g >= generation)
+                c["type"] != RECONCILED && status::observed_generation(c).is_none_or(|g| g >= generation)
             });
             self.conditions.push(json!({
                 "type": RECONCILED,
@@ -117,35 +145,8 @@ impl View {
                 "message": "No status has been written for this generation yet.",
                 "observedGeneration": generation,
             }));
-            (self.progress, self.waiting_for, self.rejections) = Default::default();
+            (self.progress, self.draining, self.waiting_for, self.rejections) = Default::default();
         }
         self
-    }
-}
-
-/// A status that is not ours as a whole has the figures only in the message of `Reconciled`.
-fn count_in(reconciled: &Value) -> Option<Progress> {
-    let (count, rest) = reconciled["message"].as_str()?.split_once(" proxies up to date.")?;
-    let (acked, total) = count.split_once('/')?;
-    let rejected = rest.strip_prefix(" Rejected by ").map_or(0, |rest| {
-        let who = rest.split_once(": ").map_or(rest, |(who, _)| who);
-        let more = who.strip_suffix(" more").and_then(|who| who.rsplit_once(" and ")?.1.parse().ok());
-        more.unwrap_or(0_u64).saturating_add(1)
-    });
-    Some(Progress { acked: acked.parse().ok()?, total: total.parse().ok()?, rejected })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_figures_are_read_from_a_message_whatever_the_proxy_put_in_it() {
-        let count =
-            |message: &str| count_in(&json!({"message": message})).map(|p| (p.acked, p.total, p.rejected));
-        assert_eq!(count("3/4 proxies up to date. Waiting for a and 7 more."), Some((3, 4, 0)));
-        assert_eq!(count("3/4 proxies up to date. Rejected by shop/a: this and 9 more"), Some((3, 4, 1)));
-        assert_eq!(count("1/4 proxies up to date. Rejected by shop/a and 2 more: no"), Some((1, 4, 3)));
-        assert_eq!(count("Cannot read istiod: 4/4 proxies up to date."), None);
     }
 }

@@ -1,5 +1,5 @@
-//! Which proxies each replica has, by name. Every replica keeps a copy, so that whichever leads next
-//! knows whom a lost one leaves behind.
+//! Which proxies each replica has, by name. Every replica keeps a copy, so that the next leader knows which proxies to
+//! wait for when a replica is lost.
 
 use std::{
     collections::BTreeMap,
@@ -9,19 +9,22 @@ use std::{
 };
 
 use super::Members;
-use crate::{ads, ledger::Ledger, proto::replica as wire};
+use crate::{model::proto::replica as wire, rollout::ledger::Ledger, sources::ads};
 
-/// If its Lease may have been renewed this long after its last word, a member may have run on unheard.
-const UNHEARD: Duration = Duration::from_secs(3);
-/// Stands for whichever replicas came and went unseen.
+/// If a member may have renewed its Lease this long after its last message, it may have taken proxies that we do not
+/// know of.
+pub(super) const UNHEARD: Duration = Duration::from_secs(3);
+/// The name of the table for replicas that joined and left unseen.
 const UNSEEN: &str = "(unknown)";
 
 /// One replica's proxies.
 #[derive(Default)]
 pub(super) struct Table {
-    /// Whether each is connected, or only keeps its place.
-    pub(super) seats: BTreeMap<Arc<str>, bool>,
-    /// When these were last known to be all. `None` if the replica has run on unheard.
+    /// For each proxy, whether it is connected. Otherwise it is in its grace period.
+    pub(super) proxies: BTreeMap<Arc<str>, bool>,
+    /// Of those, the names that several proxies share, with how many do on all replicas together.
+    pub(super) shared: BTreeMap<Arc<str>, u32>,
+    /// When this list was last known to be complete. `None` if the replica kept running after its last message.
     pub(super) heard: Option<Instant>,
     /// When its Lease was last seen to change. The Lease may be gone by the time that its silence is noticed.
     pub(super) renewed: Option<Instant>,
@@ -33,29 +36,51 @@ impl Table {
     /// Returns whether that changed anything.
     pub(super) fn set(&mut self, proxy: &Arc<str>, live: Option<bool>) -> bool {
         let before = match live {
-            Some(live) => self.seats.insert(proxy.clone(), live),
-            None => self.seats.remove(proxy),
+            Some(live) => self.proxies.insert(proxy.clone(), live),
+            None => self.proxies.remove(proxy),
         };
+        if live.is_none() {
+            self.shared.remove(proxy);
+        }
         before != live
     }
 
-    /// For a member that is not being heard. Returns whether this shows that it may have other proxies by now.
+    /// Returns whether that changed anything.
+    pub(super) fn set_instances(&mut self, proxy: &Arc<str>, instances: u32) -> bool {
+        if instances > 1 && self.proxies.contains_key(proxy) {
+            self.shared.insert(proxy.clone(), instances) != Some(instances)
+        } else {
+            self.shared.remove(proxy).is_some()
+        }
+    }
+
+    /// Whether proxies of this name have connected to the replicas that the ledger follows, and have finished
+    /// subscribing.
+    pub(super) fn has_reappeared(&self, ledger: &Ledger, proxy: &str) -> bool {
+        let present = ledger.stream_states_of(proxy).filter(|stream| {
+            stream.live && stream.introduced && [ads::SOURCE, super::SOURCE].contains(&stream.source)
+        });
+        present.count() >= self.shared.get(proxy).map_or(1, |instances| *instances as usize)
+    }
+
+    /// Called for a member that sends no messages. Returns whether it has just turned out that the member may have
+    /// other proxies by now.
     pub(super) fn age(&mut self) -> bool {
         self.heard.take_if(|heard| self.renewed > Some(*heard + UNHEARD)).is_some()
     }
 
     pub(super) fn has_namespace(&self, namespace: &str) -> bool {
         let prefix = format!("{namespace}/");
-        let mut from = self.seats.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+        let mut from = self.proxies.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
         from.next().is_some_and(|(proxy, _)| proxy.starts_with(&prefix))
     }
 }
 
 #[derive(Default)]
-pub(super) struct Seating(pub(super) BTreeMap<Arc<str>, Table>);
+pub(super) struct ProxyAssignments(pub(super) BTreeMap<Arc<str>, Table>);
 
-impl Seating {
-    /// Notes that the leader is gone, and that the members which it was hearing from go on taking proxies.
+impl ProxyAssignments {
+    /// Notes that the leader is gone. The members that it was linked to go on taking proxies.
     pub(super) fn lose_leader(&mut self) {
         for table in self.0.values_mut().filter(|table| table.is_relayed) {
             (table.heard, table.is_relayed) = (None, false);
@@ -68,7 +93,7 @@ impl Seating {
         }
     }
 
-    /// Keeps track of what we do not know, while no leader tells us anything.
+    /// Marks the tables that may have become incomplete, while no leader updates them.
     pub(super) fn age(&mut self, leases: &Members) {
         for id in leases.keys() {
             self.0.entry(id.clone()).or_default().age();
@@ -76,54 +101,49 @@ impl Seating {
     }
 
     /// Notes that replicas may have come and gone unseen.
-    pub(super) fn allow_for_the_unseen(&mut self) {
+    pub(super) fn add_unseen_replicas(&mut self) {
         self.0.entry(UNSEEN.into()).or_default().heard = None;
     }
 
-    /// Takes in tables of unknown age, which can only add to whom we wait for.
+    /// Merges in tables of unknown age. They can add proxies to wait for, but remove none.
     pub(super) fn absorb(&mut self, undated: Self) {
-        for (id, Table { seats, .. }) in undated.0 {
+        for (id, Table { proxies, shared, .. }) in undated.0 {
             let table = self.0.entry(id).or_default();
             table.heard = None;
-            for (proxy, live) in seats {
-                *table.seats.entry(proxy).or_default() |= live;
+            table.shared.extend(shared);
+            for (proxy, live) in proxies {
+                *table.proxies.entry(proxy).or_default() |= live;
             }
         }
     }
 
-    /// Follows what the leader said at `said` or later. Its saying nothing of a table means that nothing has changed.
-    pub(super) fn copy(&mut self, tables: Vec<wire::Table>, said: Instant) {
-        for wire::Table { member, seats, restated, partial, forgotten, relayed } in tables {
+    /// Applies what the leader sent at `sent_at` or later. A table that it leaves out has not changed.
+    pub(super) fn copy(&mut self, tables: Vec<wire::Table>, sent_at: Instant) {
+        for wire::Table { member, proxies, restated, partial, forgotten, relayed } in tables {
             if restated || forgotten {
                 self.0.remove(member.as_str());
             }
             if !forgotten {
                 let table = self.0.entry(member.into()).or_default();
-                (table.heard, table.is_relayed) = ((!partial).then_some(said), relayed);
-                for seat in seats {
-                    table.set(&seat.proxy.into(), seat.live);
+                (table.heard, table.is_relayed) = ((!partial).then_some(sent_at), relayed);
+                for entry in proxies {
+                    let proxy = entry.proxy.into();
+                    table.set(&proxy, entry.live);
+                    table.set_instances(&proxy, entry.instances);
                 }
             }
         }
         for table in self.0.values_mut() {
-            table.heard = table.heard.and(Some(said));
+            table.heard = table.heard.and(Some(sent_at));
         }
     }
 }
 
-/// The proxy's seat at this replica's own table.
-pub(super) fn own_seat(ledger: &Ledger, proxy: &str) -> Option<bool> {
+/// The proxy's entry in this replica's own table.
+pub(super) fn own_entry(ledger: &Ledger, proxy: &str) -> Option<bool> {
     ledger
         .stream_states_of(proxy)
         .filter(|stream| stream.source == ads::SOURCE)
         .map(|stream| stream.live)
         .max()
-}
-
-/// Whether some replica that the ledger follows knows all that the proxy wants.
-pub(super) fn is_present(ledger: &Ledger, proxy: &str) -> bool {
-    let mut streams = ledger.stream_states_of(proxy);
-    streams.any(|stream| {
-        stream.live && stream.introduced && [ads::SOURCE, super::SOURCE].contains(&stream.source)
-    })
 }

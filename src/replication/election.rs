@@ -13,8 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Membership, Outlook, Presence};
-use crate::leadership::Peer;
+use super::{LeaseView, Membership, Presence};
 
 pub const LEADER_LEASE: &str = "rollcall-leader";
 pub const MEMBER_PREFIX: &str = "rollcall-member-";
@@ -23,18 +22,28 @@ const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
 /// How long a renewal lets the leader write. The rest of the duration allows for clocks that differ in rate.
 const TERM: Duration = Duration::from_secs(12);
-/// With no renewal of our own for this long, others' silence may be the API server's, or our own.
-pub(super) const BLIND_AFTER: Duration = Duration::from_secs(8);
+/// If none of our own renewals has come back for this long, the others' silence may be a fault of the API server or of
+/// our connection.
+pub(crate) const STALE_AFTER: Duration = Duration::from_secs(8);
 const REMEMBERED_WRITES: usize = 16;
+
+/// One run of a replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// Unlike the replica's name, it differs from run to run.
+    pub id: Arc<str>,
+    /// Its gRPC port, as `host:port`.
+    pub address: Arc<str>,
+}
 
 /// A Lease as the watch shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     pub version: String,
-    /// Empty if it has been given up.
+    /// Empty if the Lease has been released.
     pub holder: Arc<str>,
     pub address: Arc<str>,
-    /// Its `renewTime`, in microseconds since the epoch.
+    /// Its `renewTime`, in microseconds since the epoch. It only tells our own writes apart.
     pub stamp: i64,
     pub transitions: i32,
 }
@@ -42,7 +51,7 @@ pub struct Record {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Write {
     Member,
-    /// Takes, renews or gives up the leader's Lease, if it is still at `version`; `None` creates it.
+    /// Takes, renews or releases the leader's Lease, if it is still at `version`. `None` creates it.
     Leader {
         version: Option<String>,
         transitions: i32,
@@ -58,7 +67,7 @@ struct Seen {
     record: Record,
     /// Since when we are sure that it has not changed.
     unchanged_since: Instant,
-    /// It is not given up before this.
+    /// The member is not abandoned before this time.
     kept_until: Instant,
 }
 
@@ -66,11 +75,11 @@ pub struct Election {
     me: Arc<str>,
     my_lease: String,
     /// How long a lost replica's proxies are waited for.
-    mourning: Duration,
+    abandon_after: Duration,
     leases: BTreeMap<String, Seen>,
     /// The stamp of each recent write, and when it was sent.
     sent: VecDeque<(i64, Instant)>,
-    /// When the last renewals that have come back were sent.
+    /// The time at which we sent the last renewal that has come back through the watch.
     member_renewed: Option<Instant>,
     leader_renewed: Option<Instant>,
     next_member_write: Instant,
@@ -80,11 +89,11 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(me: Arc<str>, my_lease: String, mourning: Duration, now: Instant) -> Self {
+    pub fn new(me: Arc<str>, my_lease: String, abandon_after: Duration, now: Instant) -> Self {
         Self {
             me,
             my_lease,
-            mourning,
+            abandon_after,
             leases: BTreeMap::new(),
             sent: VecDeque::new(),
             member_renewed: None,
@@ -96,15 +105,11 @@ impl Election {
         }
     }
 
-    /// Takes a version of a Lease. `stamp` is the wall clock.
-    pub fn observe(&mut self, lease: &str, record: Record, now: Instant, stamp: i64) {
-        let before = self.leases.get(lease);
-        if before.is_some_and(|seen| seen.record.version == record.version) {
+    /// Takes a version of a Lease.
+    pub fn observe(&mut self, lease: &str, record: Record, now: Instant) {
+        if self.leases.get(lease).is_some_and(|seen| seen.record == record) {
             return;
         }
-        // One that was long dead before we started need not be mourned all over again.
-        let age = Duration::from_micros(stamp.saturating_sub(record.stamp).try_into().unwrap_or(0));
-        let mourning = if before.is_none() { self.mourning.saturating_sub(age) } else { self.mourning };
         let sent = self.sent.iter().find(|(sent, _)| *sent == record.stamp && record.holder == self.me);
         let sent = sent.map(|(_, at)| *at);
         if lease == LEADER_LEASE {
@@ -112,18 +117,18 @@ impl Election {
                 (self.leader_renewed, self.next_leader_write) = (None, now);
             } else if let Some(sent) = sent {
                 if self.term_end(now).is_none() {
-                    // The last leader may have been hearing from members whose Leases are stale.
+                    // The last leader may have had links to members whose Leases are stale.
                     self.keep_all_until(now + LEASE_DURATION);
                 }
                 (self.leader_renewed, self.next_leader_write) = (Some(sent), sent + RENEW_EVERY);
             }
         } else if let Some(sent) = sent.filter(|_| lease == self.my_lease) {
-            if self.is_blind(now) {
+            if self.is_stale(now) {
                 self.leases.values_mut().for_each(|seen| seen.unchanged_since = now);
             }
             (self.member_renewed, self.next_member_write) = (Some(sent), sent + RENEW_EVERY);
         }
-        let seen = Seen { record, unchanged_since: now, kept_until: now + mourning };
+        let seen = Seen { record, unchanged_since: now, kept_until: now + self.abandon_after };
         self.leases.insert(lease.to_owned(), seen);
     }
 
@@ -141,9 +146,9 @@ impl Election {
     }
 
     /// Notes that these members answer us, whatever their Leases say.
-    pub fn vouch_for(&mut self, members: &[Arc<str>], now: Instant) {
+    pub fn note_linked(&mut self, members: &[Arc<str>], now: Instant) {
         for seen in self.leases.values_mut().filter(|seen| members.contains(&seen.record.holder)) {
-            seen.kept_until = now + self.mourning.max(LEASE_DURATION);
+            seen.kept_until = now + self.abandon_after.max(LEASE_DURATION);
         }
     }
 
@@ -151,7 +156,7 @@ impl Election {
         self.leases.values_mut().for_each(|seen| seen.kept_until = seen.kept_until.max(until));
     }
 
-    /// Ends any term for good. The Lease is given up whenever it is seen to be ours.
+    /// Ends any term for good. From now on the leader's Lease is released whenever it is seen to be ours.
     pub fn retire(&mut self, now: Instant) {
         (self.is_retiring, self.next_leader_write) = (true, now);
     }
@@ -192,19 +197,19 @@ impl Election {
         }
         let is_free = |seen: &Seen| {
             let holder = &seen.record.holder;
-            // Otherwise it is ours, or given up, or its holder's process has ended.
+            // In the other cases the Lease is ours, or released, or its holder's process has ended.
             let is_member = self.others().any(|(_, member)| member.record.holder == *holder);
             !is_member || self.presence(seen, now) != Presence::Fresh
         };
         self.has_joined() && lease.is_none_or(is_free)
     }
 
-    pub fn is_blind(&self, now: Instant) -> bool {
-        self.member_renewed.is_none_or(|renewed| now > renewed + BLIND_AFTER)
+    pub fn is_stale(&self, now: Instant) -> bool {
+        self.member_renewed.is_none_or(|renewed| now > renewed + STALE_AFTER)
     }
 
     fn presence(&self, seen: &Seen, now: Instant) -> Presence {
-        if self.is_blind(now) || now < seen.unchanged_since + LEASE_DURATION {
+        if self.is_stale(now) || now < seen.unchanged_since + LEASE_DURATION {
             Presence::Fresh
         } else if now < seen.kept_until {
             Presence::Lapsed
@@ -223,7 +228,7 @@ impl Election {
     }
 
     /// Whether another process has taken our name.
-    pub(super) fn is_usurped(&self) -> bool {
+    pub(crate) fn is_name_taken(&self) -> bool {
         self.has_joined() && self.leases.get(&self.my_lease).is_some_and(|seen| seen.record.holder != self.me)
     }
 
@@ -244,15 +249,15 @@ impl Election {
             .map(|(_, seen)| Peer { id: seen.record.holder.clone(), address: seen.record.address.clone() })
     }
 
-    pub fn outlook(&self, now: Instant) -> Outlook {
+    pub fn lease_view(&self, now: Instant) -> LeaseView {
         let membership = |seen: &Seen| Membership {
             presence: self.presence(seen, now),
             unchanged_since: seen.unchanged_since,
         };
-        Outlook {
+        LeaseView {
             term_end: self.term_end(now),
             members: self.others().map(|(_, seen)| (seen.record.holder.clone(), membership(seen))).collect(),
-            is_stale: self.has_joined() && self.is_blind(now),
+            is_stale: self.has_joined() && self.is_stale(now),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! What a member has yet to tell its leader. It holds no queue: each message is the difference between
-//! the ledger and what was last said.
+//! What a member has yet to tell its leader. There is no queue: each message is the difference between the ledger and
+//! what was last sent.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
@@ -12,46 +13,53 @@ use roaring::RoaringBitmap;
 
 use super::{
     Version,
+    assignments::{ProxyAssignments, own_entry},
     configs::Configs,
-    seating::{Seating, own_seat},
+    marks,
 };
 use crate::{
-    ads,
-    ledger::{Ledger, ObjectId, Standing, StreamId, Tally},
-    proto::replica::{self as wire, Update, group},
+    model::proto::{
+        replica as wire,
+        replica::{Update, group},
+    },
+    rollout::ledger::{AckState, Ledger, ObjectId, StreamId, Tally},
+    sources::ads,
 };
 
-struct Said {
+struct Sent {
     uid: Arc<str>,
     version: Option<Version>,
     tally: Tally,
 }
 
-pub(super) struct Uplink {
+pub(super) struct Follower {
     pub(super) number: u64,
     pub(super) opened: Instant,
-    /// What the leader has said before its first echo. The call may have waited any time to be read.
-    pub(super) unproved: Option<Seating>,
-    said: HashMap<ObjectId, Said>,
+    /// What the leader has sent before its first echo of a heartbeat. Its age is unknown, since the call may have
+    /// waited to be read.
+    pub(super) unproved: Option<ProxyAssignments>,
+    reported: HashMap<ObjectId, Sent>,
     streams: BTreeMap<StreamId, Arc<str>>,
     objects: BTreeSet<ObjectId>,
+    marked: BTreeSet<ObjectId>,
 }
 
-impl Uplink {
+impl Follower {
     pub(super) fn new(number: u64, ledger: &Ledger, configs: &Configs, now: Instant) -> Self {
         let (streams, objects) =
             (ledger.streams_from(ads::SOURCE), configs.iter().map(|(id, _)| id).collect());
         Self {
             number,
             opened: now,
-            unproved: Some(Seating::default()),
-            said: HashMap::new(),
+            unproved: Some(ProxyAssignments::default()),
+            reported: HashMap::new(),
             streams,
             objects,
+            marked: configs.iter().filter(|(_, config)| !config.marks.is_empty()).map(|(id, _)| id).collect(),
         }
     }
 
-    /// The earliest that guidance with this echo can have been made, if that can be told.
+    /// The earliest time at which the leader can have made an update with this echo, if that is known.
     pub(super) fn date(&self, echo: Option<u64>, now: Instant) -> Option<Instant> {
         let Some(stamp) = echo else { return Some(now) };
         self.opened.checked_add(Duration::from_micros(stamp.checked_sub(1)?)).filter(|sent| *sent <= now)
@@ -65,15 +73,23 @@ impl Uplink {
         self.objects.extend(objects);
     }
 
+    pub(super) fn note_marks(&mut self, id: ObjectId) {
+        self.marked.insert(id);
+    }
+
     pub(super) fn has_news(&self) -> bool {
-        !(self.streams.is_empty() && self.objects.is_empty())
+        !(self.streams.is_empty() && self.objects.is_empty() && self.marked.is_empty())
     }
 
     pub(super) fn poll(&mut self, ledger: &Ledger, configs: &Configs, now: Instant) -> Update {
         let micros = now.saturating_duration_since(self.opened).as_micros();
         let mut update = Update { stamp: (micros + 1).try_into().unwrap_or(u64::MAX), ..Update::default() };
         for (id, proxy) in mem::take(&mut self.streams) {
-            update.seats.push(wire::Seat { proxy: proxy.to_string(), live: own_seat(ledger, &proxy) });
+            update.proxies.push(wire::ProxyEntry {
+                proxy: proxy.to_string(),
+                live: own_entry(ledger, &proxy),
+                instances: 0,
+            });
             match ledger.stream_state(id).filter(|state| state.source == ads::SOURCE) {
                 None => update.removed_streams.push(id.index()),
                 Some(state) => update.streams.push(wire::Stream {
@@ -89,31 +105,46 @@ impl Uplink {
         }
         for id in mem::take(&mut self.objects) {
             let Some((config, tally)) = configs.get(id).zip(ledger.tally(id)) else {
-                update.forgotten_objects.extend(self.said.remove(&id).map(|said| said.uid.to_string()));
+                update
+                    .forgotten_objects
+                    .extend(self.reported.remove(&id).map(|reported| reported.uid.to_string()));
                 continue;
             };
-            let unsaid = || Said { uid: config.uid.clone(), version: None, tally: Tally::default() };
-            let said = self.said.entry(id).or_insert_with(unsaid);
-            let groups: Vec<_> = said.tally.catch_up(tally).into_iter().map(encode).collect();
-            if said.version.replace(config.version) != Some(config.version) || !groups.is_empty() {
-                let generation = (config.version != Version::Deleted).then_some(config.generation);
-                update.objects.push(wire::Object { uid: config.uid.to_string(), generation, groups });
+            let unreported = || Sent { uid: config.uid.clone(), version: None, tally: Tally::default() };
+            let reported = self.reported.entry(id).or_insert_with(unreported);
+            let groups: Vec<_> = reported.tally.catch_up(tally).into_iter().map(encode).collect();
+            if reported.version.replace(config.version) != Some(config.version) || !groups.is_empty() {
+                let (generation, spec_digest) = match config.version {
+                    Version::Generation(number, spec) => (Some(number), spec.to_string()),
+                    Version::Deleted => (None, String::new()),
+                };
+                update.objects.push(wire::Object {
+                    uid: config.uid.to_string(),
+                    generation,
+                    groups,
+                    spec_digest,
+                });
             }
         }
+        let marked = mem::take(&mut self.marked).into_iter().filter_map(|id| configs.get(id));
+        update.marks = marked.flat_map(|config| marks::encode(&config.uid, &config.marks)).collect();
         update
     }
 }
 
-pub(super) fn encode((standing, mut ids): (Option<Standing>, RoaringBitmap)) -> wire::Group {
-    let (standing, text) = match &standing {
-        None => (group::Standing::Unconcerned, ""),
-        Some(Standing::Acked) => (group::Standing::Acked, ""),
-        Some(Standing::Pending) => (group::Standing::Pending, ""),
-        Some(Standing::Blocked(cause)) => (group::Standing::Blocked, &**cause),
-        Some(Standing::Rejected(error)) => (group::Standing::Rejected, &**error),
+pub(super) fn encode((ack_state, mut ids): (Option<AckState>, RoaringBitmap)) -> wire::Group {
+    let generation = if let Some(AckState::Earlier(Reverse(has))) = ack_state { has } else { 0 };
+    let (ack_state, text) = match &ack_state {
+        None => (group::AckState::Unconcerned, ""),
+        Some(AckState::Acked) => (group::AckState::Acked, ""),
+        Some(AckState::Draining) => (group::AckState::Draining, ""),
+        Some(AckState::Earlier(_)) => (group::AckState::Earlier, ""),
+        Some(AckState::Pending) => (group::AckState::Pending, ""),
+        Some(AckState::Blocked(cause)) => (group::AckState::Blocked, &**cause),
+        Some(AckState::Rejected(error)) => (group::AckState::Rejected, &**error),
     };
     ids.optimize();
     let mut streams = Vec::with_capacity(ids.serialized_size());
     ids.serialize_into(&mut streams).expect("writing to a vector cannot fail");
-    wire::Group { standing: standing.into(), text: text.to_owned(), streams }
+    wire::Group { ack_state: ack_state.into(), text: text.to_owned(), streams, generation }
 }

@@ -2,7 +2,7 @@
 //! may be missing.
 
 mod member;
-mod seats;
+mod tables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,79 +14,94 @@ use std::{
 use self::member::Member;
 use super::{
     Malformed, Members, Presence,
+    assignments::{ProxyAssignments, Table},
     configs::{Config, Configs},
-    name_of,
+    marks, name_of,
     outbox::Outbox,
-    seating::{Seating, Table},
 };
 use crate::{
-    ads,
-    ledger::{Doubt, Ledger, ObjectId, StreamId},
-    proto::replica::{Guidance, Update},
-    text,
+    model::{
+        proto::replica::{LeaderUpdate, Update},
+        text,
+    },
+    rollout::ledger::{Ledger, ObjectId, StreamId, UnknownReason},
+    sources::ads,
 };
 
-/// A member that has only lost the API server goes on taking proxies while nobody leads, and says so at once.
+/// How long a new leader waits for a member whose Lease has lapsed. A member that has only lost the API server still
+/// has proxies, and answers at once.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 
-pub(super) struct Merge {
+pub(super) struct Leader {
     me: Arc<str>,
     settings: ads::Settings,
     /// Another replica may take over after this.
     pub(super) until: Instant,
     members: BTreeMap<Arc<str>, Member>,
     /// It has a table for this replica, and for each of `members`.
-    seating: Seating,
-    /// Objects whose doubt has to be worked out again; `None` for all.
+    assignments: ProxyAssignments,
+    /// How many proxies share a name according to the table of a member that has not answered yet, and until when that
+    /// is believed.
+    inherited: BTreeMap<Arc<str>, (u32, Instant)>,
+    /// The objects whose [`UnknownReason`] has to be worked out again. `None` stands for all.
     stale: Option<BTreeSet<ObjectId>>,
 }
 
-impl Merge {
+impl Leader {
     pub(super) fn new(
         me: Arc<str>,
         settings: ads::Settings,
-        seating: Seating,
-        ledger: &Ledger,
+        assignments: ProxyAssignments,
+        ledger: &mut Ledger,
         now: Instant,
     ) -> Self {
-        let mut merge = Self { me, settings, until: now, members: BTreeMap::new(), seating, stale: None };
-        for id in merge.seating.0.keys().cloned().collect::<Vec<_>>() {
-            // Until the Leases say otherwise.
+        let mut leader = Self {
+            me,
+            settings,
+            until: now,
+            members: BTreeMap::new(),
+            assignments,
+            inherited: BTreeMap::new(),
+            stale: None,
+        };
+        for id in leader.assignments.0.keys().cloned().collect::<Vec<_>>() {
+            // A member is assumed to be alive until the Leases say otherwise.
             let (presence, answer_due) = (Some(Presence::Fresh), Some(now + TIME_TO_ANSWER));
-            merge.members.insert(id.clone(), Member { presence, answer_due, ..Member::default() });
-            merge.await_proxies_of(&id, ledger, now);
+            leader.members.insert(id.clone(), Member { presence, answer_due, ..Member::default() });
+            leader.await_proxies_of(&id, ledger, now);
         }
-        merge.seating.0.insert(merge.me.clone(), Table { heard: Some(now), ..Table::default() });
-        merge.follow_streams(ledger, &ledger.streams_from(ads::SOURCE));
-        merge
+        leader.assignments.0.insert(leader.me.clone(), Table { heard: Some(now), ..Table::default() });
+        let own = ledger.streams_from(ads::SOURCE);
+        leader.follow_streams(ledger, &own);
+        leader
     }
 
-    pub(super) fn end(mut self, ledger: &mut Ledger) -> Seating {
+    pub(super) fn end(mut self, ledger: &mut Ledger) -> ProxyAssignments {
         for mirror in self.members.into_values().filter_map(|member| member.mirror) {
             mirror.end(ledger);
         }
-        self.seating.0.remove(&self.me);
-        self.seating
+        self.assignments.0.remove(&self.me);
+        self.assignments
     }
 
     pub(super) fn set_members(&mut self, leases: &Members, now: Instant) {
-        self.seating.note_renewals(leases);
+        self.assignments.note_renewals(leases);
         let ids: BTreeSet<_> = self.members.keys().chain(leases.keys()).cloned().collect();
         for id in ids {
             let (member, lease) = (self.members.entry(id.clone()).or_default(), leases.get(&id));
-            let table = self.seating.0.entry(id.clone()).or_default();
+            let table = self.assignments.0.entry(id.clone()).or_default();
             let lost_track = member.mirror.is_none() && table.age();
             let presence = lease.map(|lease| lease.presence);
             if mem::replace(&mut member.presence, presence) == presence && !lost_track {
                 continue;
             }
-            member.seats_end = match presence {
+            member.connected_deadline = match presence {
                 Some(Presence::Fresh | Presence::Lapsed) => None,
                 Some(Presence::Abandoned) => Some(now),
                 None => Some(now + self.settings.patience),
             };
-            // With no names to wait for, the wait is that for any proxy that has disconnected.
-            member.unknown_seats_end = presence.is_none().then(|| now + self.settings.proxy_grace);
+            // Its proxies are not known by name, so they get the usual grace period of a disconnected proxy.
+            member.unreported_deadline = presence.is_none().then(|| now + self.settings.proxy_grace);
             self.stale = None;
             self.announce_table(&id, None);
         }
@@ -96,12 +111,12 @@ impl Merge {
         let Some(member) = self.members.get_mut(id).filter(|member| member.presence.is_some()) else {
             return false;
         };
-        member.outbox = Some(Outbox::new(id.into(), &self.seating, configs));
+        member.outbox = Some(Outbox::new(id.into(), &self.assignments, configs));
         true
     }
 
-    pub(super) fn poll(&mut self, id: &str, ledger: &Ledger) -> Option<Guidance> {
-        Some(self.members.get_mut(id)?.outbox.as_mut()?.take(&self.seating, ledger.census().is_some()))
+    pub(super) fn poll(&mut self, id: &str, ledger: &Ledger) -> Option<LeaderUpdate> {
+        Some(self.members.get_mut(id)?.outbox.as_mut()?.take(&self.assignments, ledger.census().is_some()))
     }
 
     pub(super) fn handle(
@@ -114,7 +129,7 @@ impl Merge {
     ) -> Result<(), Malformed> {
         let member = self.members.get_mut(id).ok_or(Malformed::NoLink)?;
         let outbox = member.outbox.as_mut().ok_or(Malformed::NoLink)?;
-        // After a freeze, somebody else may have led since these tables were true.
+        // After this process was frozen, another replica may have led and made these tables out of date.
         if now < self.until {
             outbox.note_stamp(update.stamp);
         }
@@ -142,11 +157,11 @@ impl Merge {
         if is_first {
             self.stale = None;
         }
-        self.copy_seats(&id.into(), update.seats, is_first, now);
+        self.copy_entries(&id.into(), update.proxies, is_first, now);
         Ok(())
     }
 
-    pub(super) fn hang_up(&mut self, ledger: &mut Ledger, id: &str, now: Instant) {
+    pub(super) fn end_call(&mut self, ledger: &mut Ledger, id: &str, now: Instant) {
         let Some(member) = self.members.get_mut(id) else { return };
         (member.outbox, member.answer_due) = (None, None);
         if !mem::replace(&mut member.has_failed, true) {
@@ -154,7 +169,7 @@ impl Merge {
         }
         if let Some(mirror) = member.mirror.take() {
             mirror.end(ledger);
-            member.seats_end = member.seats_end.map(|_| now + self.settings.patience);
+            member.connected_deadline = member.connected_deadline.map(|_| now + self.settings.patience);
             self.await_proxies_of(&id.into(), ledger, now);
         }
     }
@@ -172,11 +187,18 @@ impl Merge {
         }
     }
 
-    /// Lets the members forget a deleted object. They keep it until then, in case one has to lead.
+    pub(super) fn announce_marks(&mut self, config: &Config) {
+        for outbox in self.outboxes() {
+            outbox.marks.insert(config.uid.clone(), marks::encode(&config.uid, &config.marks));
+        }
+    }
+
+    /// Lets the members forget a deleted object. They keep it until then, in case one of them becomes the leader.
     pub(super) fn release(&mut self, uid: &str) {
         for Member { outbox, mirror, .. } in self.members.values_mut() {
             let Some(outbox) = outbox else { continue };
             outbox.converged.remove(uid);
+            outbox.marks.remove(uid);
             outbox
                 .released
                 .extend(mirror.as_ref().filter(|mirror| mirror.is_deleted(uid)).map(|_| uid.to_owned()));
@@ -190,8 +212,9 @@ impl Merge {
         streams: &BTreeMap<StreamId, Arc<str>>,
         now: Instant,
     ) {
+        self.inherited.retain(|_, (_, until)| now < *until);
         self.follow_streams(ledger, streams);
-        self.expire_seats(now);
+        self.expire_entries(now);
         match self.stale.replace(BTreeSet::new()) {
             None => configs.iter().for_each(|(id, config)| self.review(ledger, id, config)),
             Some(stale) => {
@@ -207,22 +230,24 @@ impl Merge {
             Some(config.namespace.as_str()).filter(|namespace| *namespace != self.settings.root_namespace);
         let mut worst = None;
         for (member_id, member) in &mut self.members {
-            let doubt = match &mut member.mirror {
+            let unknown_reason = match &mut member.mirror {
                 Some(mirror) => (!mirror.report(ledger, id, config)).then(|| {
                     let name = text::line(name_of(member_id), 260);
-                    Doubt::Awaiting(format!("Waiting for replica {name} to process this generation.").into())
+                    UnknownReason::Awaiting(
+                        format!("Waiting for replica {name} to process this generation.").into(),
+                    )
                 }),
-                None => member.absence(member_id, &self.seating.0[member_id], namespace),
+                None => member.absence(member_id, &self.assignments.0[member_id], namespace),
             };
-            if doubt.is_some() && !matches!(worst, Some(Doubt::Silent(_))) {
-                worst = doubt;
+            if unknown_reason.is_some() && !matches!(worst, Some(UnknownReason::Silent(_))) {
+                worst = unknown_reason;
             }
         }
-        ledger.doubt(id, worst);
+        ledger.set_unknown(id, worst);
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        self.members.iter().all(|(id, member)| member.absence(id, &self.seating.0[id], None).is_none())
+        self.members.iter().all(|(id, member)| member.absence(id, &self.assignments.0[id], None).is_none())
     }
 
     pub(super) fn linked(&self) -> impl Iterator<Item = &Arc<str>> {

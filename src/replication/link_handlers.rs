@@ -1,29 +1,30 @@
-//! What each end of a link asks of its replica.
+//! The calls that the tasks at each end of a link make on their replica.
 
-use std::{sync::Arc, time::Instant};
+use std::{mem, sync::Arc, time::Instant};
 
-use super::{Malformed, Replicas, Role, Version, configs::Configs, merge::Merge, uplink::Uplink};
+use super::{Malformed, Replicas, Role, Version, configs::Configs, follower::Follower, leader::Leader};
 use crate::{
-    ledger::{Ledger, ObjectId},
-    proto::replica::{Guidance, Table, Update},
+    model::proto::replica::{LeaderUpdate, Table, Update},
+    rollout::ledger::{Ledger, ObjectId},
+    sources::ads,
 };
 
 /// The leader's end of a link.
 impl Replicas {
-    fn merge(&mut self) -> Option<(&mut Merge, &Configs)> {
+    fn leader(&mut self) -> Option<(&mut Leader, &Configs)> {
         match &mut self.role {
             Role::Following(_) => None,
-            Role::Leading(merge) => Some((merge, &self.configs)),
+            Role::Leading(leader) => Some((leader, &self.configs)),
         }
     }
 
-    /// Begins a call to a member. False if there is no cause to call it any more.
+    /// Begins a call to a member. Returns false if the member no longer needs one.
     pub fn call(&mut self, member: &str) -> bool {
-        self.merge().is_some_and(|(merge, configs)| merge.call(member, configs))
+        self.leader().is_some_and(|(leader, configs)| leader.call(member, configs))
     }
 
-    pub fn poll_guidance(&mut self, ledger: &Ledger, member: &str) -> Option<Guidance> {
-        self.merge()?.0.poll(member, ledger)
+    pub fn poll_leader_update(&mut self, ledger: &Ledger, member: &str) -> Option<LeaderUpdate> {
+        self.leader()?.0.poll(member, ledger)
     }
 
     /// After an error, the link is over.
@@ -31,17 +32,20 @@ impl Replicas {
         &mut self,
         ledger: &mut Ledger,
         member: &str,
-        update: Update,
+        mut update: Update,
         now: Instant,
     ) -> Result<(), Malformed> {
-        let (merge, configs) = self.merge().ok_or(Malformed::NoLink)?;
-        merge.handle(ledger, configs, member, update, now).inspect_err(|_| merge.hang_up(ledger, member, now))
+        self.heard.add(member, mem::take(&mut update.marks));
+        let (leader, configs) = self.leader().ok_or(Malformed::NoLink)?;
+        leader
+            .handle(ledger, configs, member, update, now)
+            .inspect_err(|_| leader.end_call(ledger, member, now))
     }
 
     /// Notes that a call has ended, or has failed to start.
-    pub fn hang_up(&mut self, ledger: &mut Ledger, member: &str, now: Instant) {
-        if let Some((merge, _)) = self.merge() {
-            merge.hang_up(ledger, member, now);
+    pub fn end_call(&mut self, ledger: &mut Ledger, member: &str, now: Instant) {
+        if let Some((leader, _)) = self.leader() {
+            leader.end_call(ledger, member, now);
         }
     }
 
@@ -49,90 +53,91 @@ impl Replicas {
     pub fn linked(&self) -> Vec<Arc<str>> {
         match &self.role {
             Role::Following(_) => Vec::new(),
-            Role::Leading(merge) => merge.linked().cloned().collect(),
+            Role::Leading(leader) => leader.linked().cloned().collect(),
         }
     }
 }
 
 /// A member's end of a link.
 impl Replicas {
-    /// Takes a leader's call in place of any earlier one, and returns the number that it goes by.
-    pub fn answer(&mut self, ledger: &Ledger, first: &Guidance, now: Instant) -> Option<u64> {
+    /// Accepts a leader's call in place of any earlier one, and returns the number of the new link.
+    pub fn answer(&mut self, ledger: &Ledger, first: &LeaderUpdate, now: Instant) -> Option<u64> {
         if self.is_leading() || first.member != *self.me {
             return None;
         }
         self.links_opened += 1;
         self.lose_leader();
-        self.role = Role::Following(Some(Uplink::new(self.links_opened, ledger, &self.configs, now)));
+        self.role = Role::Following(Some(Follower::new(self.links_opened, ledger, &self.configs, now)));
         Some(self.links_opened)
     }
 
-    fn uplink(&mut self, link: u64) -> Option<(&mut Uplink, &Configs)> {
+    fn follower(&mut self, link: u64) -> Option<(&mut Follower, &Configs)> {
         match &mut self.role {
-            Role::Following(Some(uplink)) if uplink.number == link => Some((uplink, &self.configs)),
+            Role::Following(Some(follower)) if follower.number == link => Some((follower, &self.configs)),
             Role::Following(_) | Role::Leading(_) => None,
         }
     }
 
     /// `None` if this link has been replaced.
     pub fn poll_update(&mut self, ledger: &Ledger, link: u64, now: Instant) -> Option<Update> {
-        let (uplink, configs) = self.uplink(link)?;
-        Some(uplink.poll(ledger, configs, now))
+        let (follower, configs) = self.follower(link)?;
+        Some(follower.poll(ledger, configs, now))
     }
 
     /// Returns the generations that have converged, or `None` if this link has been replaced.
-    pub fn handle_guidance(
+    pub fn handle_leader_update(
         &mut self,
         ledger: &mut Ledger,
         link: u64,
-        guidance: Guidance,
+        leader_update: LeaderUpdate,
         now: Instant,
     ) -> Option<Vec<(ObjectId, i64)>> {
-        self.copy_tables(link, guidance.tables, guidance.echo, now)?;
-        if guidance.census_met {
+        self.copy_tables(link, leader_update.tables, leader_update.echo, now)?;
+        self.heard.add(ads::LEADER, leader_update.marks);
+        if leader_update.census_met {
             ledger.stop_expecting_proxies();
         }
-        for (id, config) in guidance.released.iter().filter_map(|uid| self.configs.find(uid)) {
+        for (id, config) in leader_update.released.iter().filter_map(|uid| self.configs.find(uid)) {
             if config.version == Version::Deleted {
-                ledger.doubt(id, None);
+                ledger.set_unknown(id, None);
             }
         }
         let known = |(uid, generation): (String, i64)| Some((self.configs.find(&uid)?.0, generation));
-        Some(guidance.converged.into_iter().filter_map(known).collect())
+        Some(leader_update.converged.into_iter().filter_map(known).collect())
     }
 
     fn copy_tables(&mut self, link: u64, tables: Vec<Table>, echo: Option<u64>, now: Instant) -> Option<()> {
-        let (uplink, _) = self.uplink(link)?;
-        let Some(said) = uplink.date(echo, now) else {
-            let opened = uplink.opened;
-            match &mut uplink.unproved {
+        let (follower, _) = self.follower(link)?;
+        let Some(sent_at) = follower.date(echo, now) else {
+            let opened = follower.opened;
+            match &mut follower.unproved {
                 Some(unproved) => unproved.copy(tables, opened),
-                None => self.seating.copy(tables, opened),
+                None => self.assignments.copy(tables, opened),
             }
             return Some(());
         };
-        if let Some(proved) = uplink.unproved.take() {
-            self.seating = proved;
+        if let Some(proved) = follower.unproved.take() {
+            self.assignments = proved;
         }
-        self.seating.copy(tables, said);
-        self.lost_sight.take_if(|lost| *lost < said);
+        self.assignments.copy(tables, sent_at);
+        self.lost_sight.take_if(|lost| *lost < sent_at);
         Some(())
     }
 
-    pub fn end_uplink(&mut self, link: u64) {
-        if self.uplink(link).is_some() {
+    pub fn end_follower_link(&mut self, link: u64) {
+        if self.follower(link).is_some() {
             self.lose_leader();
         }
     }
 
     /// For a follower. Ends its link, if it has one.
     pub(super) fn lose_leader(&mut self) {
-        if let Role::Following(uplink) = &mut self.role
-            && let Some(unproved) = uplink.take().and_then(|uplink| uplink.unproved)
+        if let Role::Following(follower) = &mut self.role
+            && let Some(unproved) = follower.take().and_then(|follower| follower.unproved)
         {
-            self.seating.absorb(unproved);
+            self.assignments.absorb(unproved);
         }
-        self.seating.lose_leader();
+        self.assignments.lose_leader();
     }
 
     pub fn has_leader(&self) -> bool {

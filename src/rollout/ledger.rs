@@ -1,19 +1,21 @@
-//! Who must have each object's present generation, who has it, and who refused it.
+//! Which proxies must have each object's present generation, which have it, and which refused it.
 //!
-//! The ledger knows nothing of xDS, Kubernetes or the clock. A source reports streams and where each
-//! stands on an object, then calls [`Ledger::advance`]; changed objects and [`Notice`]s come out.
+//! The ledger knows nothing of xDS, Kubernetes or the clock. A source reports its streams and their [`AckState`] on
+//! each object, and then calls [`Ledger::advance`]. Changed objects and [`RolloutEvent`]s come out.
 
 mod entry;
+pub mod fleet;
+mod instances;
 pub mod query;
-pub mod roll;
+mod registry;
 mod rollout;
-mod roster;
-mod sharing;
+mod streams;
 mod tally;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    cmp::Reverse,
     collections::BTreeSet,
     mem,
     sync::Arc,
@@ -22,14 +24,17 @@ use std::{
 
 use ahash::HashMap;
 
-use self::{entry::Entry, roster::Roster};
+use self::{entry::Entry, registry::ProxyRegistry};
 pub use self::{
-    rollout::{Doubt, Notice, Phase, Progress, Rejection, Rollout, Settling, Standing},
-    sharing::StreamState,
+    rollout::{AckState, Hold, Phase, Rollout, RolloutEvent, Settling, UnknownReason},
+    streams::StreamState,
     tally::Tally,
 };
+use super::reconnect::ReconnectBarrier;
+pub use crate::model::status::{Progress, Rejection};
+use crate::model::{source::Source, timers::Timers};
 
-/// An object's place in the ledger. A recreated object gets a new one.
+/// An object's key in the ledger. A recreated object gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u32);
 
@@ -43,23 +48,20 @@ enum Timer {
     Overdue(ObjectId),
 }
 
-/// The proxies that a start still waits for.
-struct Absentees {
-    expected: u64,
-    until: Instant,
-}
-
 pub struct Ledger {
     patience: Duration,
     entries: HashMap<ObjectId, Entry>,
     last_id: u32,
-    roster: Roster,
-    absentees: Option<Absentees>,
-    timers: BTreeSet<(Instant, Timer)>,
+    registry: ProxyRegistry,
+    /// It holds up only the objects of the built-in server. Each other source waits for its own proxies.
+    barrier: Option<ReconnectBarrier>,
+    timers: Timers<Timer>,
     /// Entries that `advance` has yet to look at.
-    touched: BTreeSet<ObjectId>,
+    dirty: BTreeSet<ObjectId>,
     changed: BTreeSet<ObjectId>,
-    notices: Vec<(ObjectId, Notice)>,
+    events: Vec<(ObjectId, RolloutEvent)>,
+    /// What streams are refusing, where their source knows that apart from any object.
+    errors: HashMap<StreamId, Arc<str>>,
 }
 
 impl Ledger {
@@ -68,30 +70,40 @@ impl Ledger {
             patience,
             entries: HashMap::default(),
             last_id: 0,
-            roster: Roster::default(),
-            absentees: None,
-            timers: BTreeSet::new(),
-            touched: BTreeSet::new(),
+            registry: ProxyRegistry::default(),
+            barrier: None,
+            timers: Timers::default(),
+            dirty: BTreeSet::new(),
             changed: BTreeSet::new(),
-            notices: Vec::new(),
+            events: Vec::new(),
+            errors: HashMap::default(),
         }
     }
 
-    /// Publishes no count until `proxies` have introduced themselves, or the patience is over.
+    /// Publishes no count until this many proxies have connected and subscribed, or `--patience` has passed.
     pub fn expect_proxies(&mut self, proxies: u64, now: Instant) {
-        self.absentees = Some(Absentees { expected: proxies, until: now + self.patience });
+        self.expect_proxies_until(proxies, now + self.patience);
     }
 
-    /// Makes room for an object. It is `Settling` until it has been observed and confirmed.
-    pub fn add_object(&mut self) -> ObjectId {
+    /// Like [`Ledger::expect_proxies`], with a given deadline. `u64::MAX` stands for an unknown number. It never
+    /// shortens a wait that is under way.
+    pub fn expect_proxies_until(&mut self, proxies: u64, until: Instant) {
+        let before = self.barrier.as_ref().filter(|before| before.expected > self.registry.introduced());
+        let barrier = ReconnectBarrier { expected: proxies, until };
+        self.barrier = Some(before.map_or(barrier, |before| before.max(barrier)));
+        self.dirty.extend(self.entries.keys());
+    }
+
+    /// Adds an object. It is `Settling` until it has been observed and confirmed.
+    pub fn add_object(&mut self, source: Source) -> ObjectId {
         let id = ObjectId(next_free(&mut self.last_id, |id| self.entries.contains_key(&ObjectId(id))));
-        self.entries.insert(id, Entry::default());
+        self.entries.insert(id, Entry::new(source));
         id
     }
 
-    /// Starts a generation: whatever was reported about the one before no longer earns credit.
+    /// Starts a generation. ACKs of the one before no longer count.
     pub fn observe(&mut self, object: ObjectId, generation: i64, phase: Phase) {
-        self.update(object, |entry, roster| entry.restart(generation, phase, roster));
+        self.update(object, |entry, registry| entry.restart(generation, phase, registry));
     }
 
     /// Changes what is said to be served in place of an invalid generation.
@@ -99,9 +111,43 @@ impl Ledger {
         self.update(object, |entry, _| entry.phase = phase);
     }
 
-    /// Notes that the present generation converged before this process started, or on another's count.
+    /// Notes that the present generation converged before this process started, or under another leader.
     pub fn restore_converged(&mut self, object: ObjectId) {
-        self.update(object, |entry, _| entry.converged = true);
+        self.update(object, |entry, _| {
+            entry.converged = true;
+            entry.past.converge(entry.generation);
+        });
+    }
+
+    /// Notes that every proxy has had that earlier generation or a later one.
+    pub fn mark_reached(&mut self, object: ObjectId, generation: i64) {
+        self.update(object, |entry, _| entry.past.reach(generation));
+    }
+
+    /// Like [`Ledger::mark_reached`], from a stored status. It replaces what this ledger knew.
+    pub fn restore_reached(&mut self, object: ObjectId, generation: Option<i64>) {
+        self.update(object, |entry, _| {
+            entry.past.fall_back();
+            generation.inspect(|generation| entry.past.reach(*generation));
+        });
+    }
+
+    /// Notes that the object's store has lost its last edits. Call it before the restored generation is observed.
+    /// `by_number` is for a source that cannot tell apart two generations with the same number.
+    pub fn rewind(&mut self, object: ObjectId, by_number: bool) {
+        self.update(object, |entry, _| entry.past.rewind(entry.generation, by_number));
+    }
+
+    /// Notes that a restore may have given the object's generation numbers to other content, unseen.
+    pub fn distrust_earlier_generations(&mut self, object: ObjectId) {
+        self.update(object, |entry, _| entry.past.distrust(entry.generation));
+    }
+
+    /// Withholds the object's count. Unlike [`Ledger::set_unknown`], a hold lasts from one generation to the next.
+    pub fn hold(&mut self, object: ObjectId, hold: Option<Hold>) {
+        if self.entries.get(&object).is_some_and(|entry| entry.hold != hold) {
+            self.update(object, |entry, _| entry.hold = hold);
+        }
     }
 
     /// Notes that every stream which this generation concerns has been reported.
@@ -109,9 +155,9 @@ impl Ledger {
         self.update(object, |entry, _| entry.processed |= entry.generation == generation);
     }
 
-    pub fn doubt(&mut self, object: ObjectId, doubt: Option<Doubt>) {
-        if self.entries.get(&object).is_some_and(|entry| entry.doubt != doubt) {
-            self.update(object, |entry, _| entry.doubt = doubt);
+    pub fn set_unknown(&mut self, object: ObjectId, unknown_reason: Option<UnknownReason>) {
+        if self.entries.get(&object).is_some_and(|entry| entry.unknown_reason != unknown_reason) {
+            self.update(object, |entry, _| entry.unknown_reason = unknown_reason);
         }
     }
 
@@ -119,19 +165,19 @@ impl Ledger {
     pub fn freeze(&mut self, object: ObjectId, total: u64) {
         let Some(entry) = self.entries.get_mut(&object) else { return };
         for stream in entry.freeze(total) {
-            self.roster.involve(StreamId(stream), object, false);
+            self.registry.involve(StreamId(stream), object, false);
         }
-        self.touched.insert(object);
+        self.dirty.insert(object);
     }
 
-    /// Drops an object with no conclusion.
+    /// Drops an object without a final verdict.
     pub fn remove_object(&mut self, object: ObjectId) {
         self.freeze(object, 0);
         if let Some(entry) = self.entries.remove(&object) {
-            entry
-                .unfinished_since
-                .map(|since| self.timers.remove(&(since + self.patience, Timer::Overdue(object))));
-            self.notices.push((object, Notice::Dropped));
+            if let Some(since) = entry.unfinished_since {
+                self.timers.cancel(since + self.patience, Timer::Overdue(object));
+            }
+            self.events.push((object, RolloutEvent::Dropped));
         }
     }
 
@@ -141,85 +187,112 @@ impl Ledger {
 
     /// Leaves the stream out of [`Ledger::census`]: its own source waits for it after a start.
     pub fn exclude_from_census(&mut self, stream: StreamId) {
-        self.roster.exclude(stream);
+        self.registry.exclude(stream);
     }
 
-    /// Notes that the stream has asked for all that it is going to.
+    /// Sets the error that the stream's proxy shows, whichever object caused it.
+    pub fn set_error(&mut self, stream: StreamId, error: Option<Arc<str>>) {
+        self.errors.remove(&stream);
+        self.errors.extend(error.map(|error| (stream, error)));
+    }
+
+    /// Notes that the stream has finished subscribing.
     pub fn introduce_stream(&mut self, stream: StreamId) {
-        self.roster.introduce(stream);
+        let is_news = self.registry.state(stream).is_some_and(|state| state.live && !state.introduced);
+        self.registry.introduce(stream);
+        // Subscribing takes a second. By now the proxy's last stream would have been seen to close, so any other is
+        // another proxy's.
+        if is_news {
+            self.count_instances(stream);
+        }
     }
 
-    /// Notes a disconnect. The stream keeps its proxy's place wherever no live stream takes it.
+    /// Notes a disconnect. The closed stream still counts for its proxy on each object for which no live stream does.
     pub fn close_stream(&mut self, stream: StreamId) {
-        self.roster.close(stream);
-        for object in self.roster.objects_of(stream) {
-            self.update(object, |entry, roster| entry.recount(roster.proxy_of(stream), roster));
+        self.registry.close(stream);
+        self.review_instances(self.registry.find_proxy_of(stream));
+        for object in self.registry.objects_of(stream) {
+            self.update(object, |entry, registry| entry.recount(registry.proxy_of(stream), registry));
         }
     }
 
-    /// Gives up a closed stream's place.
+    /// Ends a closed stream's grace period.
     pub fn remove_stream(&mut self, stream: StreamId) {
-        for object in self.roster.objects_of(stream) {
-            self.update(object, |entry, roster| entry.record(stream, None, roster));
+        self.errors.remove(&stream);
+        for object in self.registry.objects_of(stream) {
+            self.update(object, |entry, registry| entry.record(stream, None, registry));
         }
-        if let Some(counts_from) = self.roster.remove(stream) {
-            self.timers.remove(&(counts_from, Timer::NewcomerCounts(stream)));
+        let proxy = self.registry.find_proxy_of(stream);
+        if let Some(counts_from) = self.registry.remove(stream) {
+            self.timers.cancel(counts_from, Timer::NewcomerCounts(stream));
         }
+        self.review_instances(proxy);
     }
 
-    /// Records where a stream stands; `None` if the object does not concern it. A report about any
-    /// generation but the present one is ignored.
+    /// Records a stream's ACK state, or `None` if the object does not concern it. A report about any generation but the
+    /// present one is ignored.
     pub fn report(
         &mut self,
         stream: StreamId,
         object: ObjectId,
         generation: i64,
-        standing: Option<Standing>,
+        ack_state: Option<AckState>,
     ) {
         let Some(entry) = self.entries.get_mut(&object).filter(|entry| entry.generation == generation) else {
             return;
         };
-        let before = entry.standing(stream);
-        let stays_involved = before.is_some() && standing.is_some();
-        if before == standing || !(stays_involved || self.roster.involve(stream, object, standing.is_some()))
+        let before = entry.ack_state(stream);
+        // A generation that every proxy has had needs no record, and `Pending` is cheaper to store.
+        let was_counted = before.is_some() && !entry.joined.contains(stream.0);
+        let ack_state = match ack_state {
+            Some(AckState::Earlier(Reverse(has))) if was_counted && Some(has) <= entry.past.reached() => {
+                Some(AckState::Pending)
+            }
+            ack_state => ack_state,
+        };
+        let stays_involved = before.is_some() && ack_state.is_some();
+        if before == ack_state
+            || !(stays_involved || self.registry.involve(stream, object, ack_state.is_some()))
         {
             return;
         }
-        if let Some(Standing::Rejected(error)) = &standing
-            && !matches!(before, Some(Standing::Rejected(_)))
+        if let Some(AckState::Rejected(error)) = &ack_state
+            && !matches!(before, Some(AckState::Rejected(_)))
         {
-            let proxy = self.roster.name(self.roster.proxy_of(stream)).to_owned();
-            self.notices.push((object, Notice::Rejected(Rejection { proxy, error: error.to_string() })));
+            let proxy = self.registry.name(self.registry.proxy_of(stream)).to_owned();
+            self.events.push((object, RolloutEvent::Rejected(Rejection { proxy, error: error.to_string() })));
         }
-        entry.record(stream, standing, &self.roster);
-        self.touched.insert(object);
+        entry.record(stream, ack_state, &self.registry);
+        self.dirty.insert(object);
     }
 
-    /// Draws the conclusions from all that was reported since the last call, and from the time.
+    /// Applies all that was reported since the last call, and all timeouts that are due.
     pub fn advance(&mut self, now: Instant) {
         self.fire_timers(now);
-        if self.absentees.take_if(|a| self.roster.introduced() >= a.expected || now >= a.until).is_some() {
-            self.touched.extend(self.entries.keys());
+        if self.barrier.take_if(|barrier| barrier.is_over(self.registry.introduced(), now)).is_some() {
+            self.dirty.extend(self.entries.keys());
         }
-        let whole = self.absentees.is_none();
-        while let Some(object) = self.touched.pop_first() {
+        while let Some(object) = self.dirty.pop_first() {
             let Some(entry) = self.entries.get_mut(&object) else { continue };
+            let whole = self.barrier.is_none() || entry.source != Source::Ads;
             let before = entry.unfinished_since;
-            entry.conclude(whole, now, |notice| self.notices.push((object, notice)));
+            entry.conclude(whole, now, |event| self.events.push((object, event)));
             if entry.unfinished_since != before {
                 let timer = |since| (since + self.patience, Timer::Overdue(object));
-                before.map(|since| self.timers.remove(&timer(since)));
+                if let Some((at, timer)) = before.map(timer) {
+                    self.timers.cancel(at, timer);
+                }
                 self.timers.extend(entry.unfinished_since.map(timer));
             }
             if whole && entry.is_gone() {
                 self.entries.remove(&object);
-                self.notices.push((object, Notice::Gone));
+                self.events.push((object, RolloutEvent::Gone));
             }
             self.changed.insert(object);
         }
     }
 
-    /// Gives up every stream of a source.
+    /// Removes every stream of a source.
     pub fn remove_source(&mut self, source: &str) {
         for stream in self.streams_from(source).into_keys() {
             self.remove_stream(stream);
@@ -228,27 +301,23 @@ impl Ledger {
 
     /// When `advance` next has something to do by itself.
     pub fn deadline(&self) -> Option<Instant> {
-        self.timers
-            .first()
-            .map(|(at, _)| *at)
-            .into_iter()
-            .chain(self.absentees.as_ref().map(|a| a.until))
-            .min()
+        self.timers.deadline().into_iter().chain(self.barrier.as_ref().map(|a| a.until)).min()
     }
 
     pub fn take_changed(&mut self) -> BTreeSet<ObjectId> {
         mem::take(&mut self.changed)
     }
 
-    pub fn take_notices(&mut self) -> Vec<(ObjectId, Notice)> {
-        mem::take(&mut self.notices)
+    pub fn take_events(&mut self) -> Vec<(ObjectId, RolloutEvent)> {
+        mem::take(&mut self.events)
     }
 
     /// The object's rollout, naming at most `names` of those behind and of those who refused.
     pub fn rollout(&self, object: ObjectId, names: usize) -> Option<Rollout> {
-        let mut rollout = self.entries.get(&object)?.rollout(&self.roster, names);
-        if let Some(absentees) = &self.absentees {
-            rollout.settling = Some(Settling::Reconnecting { expected: absentees.expected });
+        let entry = self.entries.get(&object)?;
+        let mut rollout = entry.rollout(&self.registry, names);
+        if let Some(barrier) = self.barrier.filter(|_| entry.source == Source::Ads) {
+            rollout.settling = Some(Settling::Reconnecting { expected: barrier.expected });
         }
         Some(rollout)
     }
@@ -259,32 +328,39 @@ impl Ledger {
     }
 
     /// Whether one proxy is up to date; `None` if the object does not concern it.
-    pub fn standing_of(&self, object: ObjectId, proxy: &str) -> Option<Standing> {
-        self.entries.get(&object)?.standing_of(self.roster.find(proxy)?, &self.roster)
+    pub fn ack_state_of(&self, object: ObjectId, proxy: &str) -> Option<AckState> {
+        self.entries.get(&object)?.ack_state_of(self.registry.find(proxy)?, &self.registry)
+    }
+
+    /// The latest earlier generation that one proxy is known to have had.
+    pub fn reached_by(&self, object: ObjectId, proxy: &str) -> Option<i64> {
+        self.entries.get(&object)?.reached_by(self.registry.find(proxy)?, &self.registry)
     }
 
     /// How many proxies have a live stream to this source.
     pub fn connected(&self, source: &str) -> u64 {
-        self.roster.connected(source)
+        self.registry.connected(source)
+    }
+
+    /// Whether the wait for proxies after a start holds up the objects of this source.
+    pub fn awaits_reconnects(&self, source: Source) -> bool {
+        source == Source::Ads && self.barrier.is_some()
     }
 
     /// How many proxies a restart should wait for. `None` while this start still waits for its own.
     pub fn census(&self) -> Option<u64> {
-        self.absentees.is_none().then(|| self.roster.len())
+        self.barrier.is_none().then(|| self.registry.len())
     }
 
     fn fire_timers(&mut self, now: Instant) {
-        while let Some(&(at, timer)) = self.timers.first()
-            && at <= now
-        {
-            self.timers.pop_first();
+        while let Some((_, timer)) = self.timers.pop_due(now) {
             match timer {
                 Timer::Overdue(object) => self.update(object, |entry, _| entry.overdue = true),
                 Timer::NewcomerCounts(stream) => {
-                    self.roster.mature(stream);
-                    for object in self.roster.objects_of(stream) {
-                        if self.entries.get_mut(&object).is_some_and(|e| e.admit(stream, &self.roster)) {
-                            self.touched.insert(object);
+                    self.registry.mature(stream);
+                    for object in self.registry.objects_of(stream) {
+                        if self.entries.get_mut(&object).is_some_and(|e| e.admit(stream, &self.registry)) {
+                            self.dirty.insert(object);
                         }
                     }
                 }
@@ -292,10 +368,10 @@ impl Ledger {
         }
     }
 
-    fn update(&mut self, object: ObjectId, change: impl FnOnce(&mut Entry, &Roster)) {
+    fn update(&mut self, object: ObjectId, change: impl FnOnce(&mut Entry, &ProxyRegistry)) {
         if let Some(entry) = self.entries.get_mut(&object) {
-            change(entry, &self.roster);
-            self.touched.insert(object);
+            change(entry, &self.registry);
+            self.dirty.insert(object);
         }
     }
 }

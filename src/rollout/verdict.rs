@@ -1,95 +1,24 @@
 //! What a rollout means, in the words that go on the object.
 
-pub mod conditions;
+mod claim;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::{self, Write as _};
+use std::fmt::Write as _;
 
+pub use self::claim::Claim;
 use crate::{
-    finding::Finding,
-    ledger::{Doubt, Phase, Progress, Rejection, Rollout, Settling},
-    text,
+    model::{
+        status::{Progress, Reason, Rejection, message, message::LIMIT as MESSAGE_LIMIT},
+        text,
+    },
+    rollout::ledger::{Phase, Rollout, Settling, UnknownReason},
 };
 
-/// The longest message, in bytes.
-const MESSAGE_LIMIT: usize = 1024;
 /// The longest proxy id in a message, so that three leave room for the rest.
 const NAME_LIMIT: usize = 200;
 /// How many proxies a status names.
 pub const NAMED_PROXIES: usize = 3;
-
-/// The reason of the `Reconciled` condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
-    UpToDate,
-    Propagating,
-    Rejected,
-    Blocked,
-    Invalid,
-    NoProxies,
-    Settling,
-    SourceUnavailable,
-    Unconfirmed,
-}
-
-impl Reason {
-    pub const ALL: [Self; 9] = [
-        Self::UpToDate,
-        Self::Propagating,
-        Self::Rejected,
-        Self::Blocked,
-        Self::Invalid,
-        Self::NoProxies,
-        Self::Settling,
-        Self::SourceUnavailable,
-        Self::Unconfirmed,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::UpToDate => "UpToDate",
-            Self::Propagating => "Propagating",
-            Self::Rejected => "Rejected",
-            Self::Blocked => "Blocked",
-            Self::Invalid => "Invalid",
-            Self::NoProxies => "NoProxies",
-            Self::Settling => "Settling",
-            Self::SourceUnavailable => "SourceUnavailable",
-            Self::Unconfirmed => "Unconfirmed",
-        }
-    }
-
-    pub fn parse(reason: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|known| known.as_str() == reason)
-    }
-
-    /// The condition's `status`.
-    pub fn status(self) -> &'static str {
-        match self {
-            Self::UpToDate => "True",
-            Self::Propagating | Self::Rejected | Self::Blocked | Self::Invalid => "False",
-            Self::NoProxies | Self::Settling | Self::SourceUnavailable | Self::Unconfirmed => "Unknown",
-        }
-    }
-
-    /// Whether somebody who waits for the rollout can stop.
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::UpToDate | Self::Rejected | Self::Invalid)
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.acked, self.total)
-    }
-}
 
 /// The `Reconciled` condition of one generation, and the figures behind it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,8 +26,10 @@ pub struct Verdict {
     pub generation: i64,
     pub reason: Reason,
     pub message: String,
-    /// `None` while the total is not whole.
+    /// `None` while some proxies may be missing from the total.
     pub progress: Option<Progress>,
+    /// Some proxy is known to drain, even if `progress` is unknown.
+    pub draining: bool,
     pub waiting_for: Vec<String>,
     pub rejections: Vec<Rejection>,
     /// The count is about to change by itself, so a stored verdict on this generation with one of
@@ -110,13 +41,27 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn of(rollout: &Rollout) -> Self {
+        Self::new(rollout, true)
+    }
+
+    /// Without `has_waiting_for`, the status has no such field, so the message always names who is behind.
+    pub fn new(rollout: &Rollout, has_waiting_for: bool) -> Self {
         let Rollout { generation, progress, .. } = *rollout;
+        let draining = rollout.draining > 0;
+        let finish = |reason: Reason, text: &str| {
+            if reason.is_under_way() {
+                message::unfinished(text, rollout.reached)
+            } else {
+                text::both_ends(text, MESSAGE_LIMIT)
+            }
+        };
         if let Some((reason, message, yields_to)) = why_uncounted(rollout) {
             return Self {
                 generation,
                 reason,
-                message: text::line(&message, MESSAGE_LIMIT),
+                message: finish(reason, &message),
                 progress: None,
+                draining,
                 waiting_for: Vec::new(),
                 rejections: Vec::new(),
                 yields_to,
@@ -127,44 +72,60 @@ impl Verdict {
         let waiting_for: Vec<_> =
             rollout.waiting_for.iter().take(NAMED_PROXIES).map(|proxy| name(proxy)).collect();
         let rejections: Vec<_> = (rollout.rejections.iter().take(NAMED_PROXIES))
-            .map(|r| Rejection { proxy: name(&r.proxy), error: text::line(&r.error, MESSAGE_LIMIT) })
+            .map(|r| Rejection { proxy: name(&r.proxy), error: text::both_ends(&r.error, MESSAGE_LIMIT) })
             .collect();
 
-        let mut message = format!("{progress} proxies up to date.");
+        let awaited = || {
+            let behind = progress.total.saturating_sub(progress.acked);
+            format!("{}{}.", message::WAITING_FOR, text::names(&waiting_for, behind))
+        };
+
+        let mut message = message::count(progress);
         let reason = if let Phase::Invalid { serving } = rollout.phase {
-            let instead =
-                serving.map_or("no earlier one is".to_owned(), |good| format!("generation {good} is"));
-            _ = write!(message, " Generation {generation} is invalid and is not served; {instead}.");
+            let outcome = match serving {
+                Some(good) if good == generation => ", and is served as it was stored".to_owned(),
+                Some(0) => " and is not served; the object that it replaced still is".to_owned(),
+                Some(good) => format!(" and is not served; generation {good} is"),
+                None => " and is not served; no earlier one is".to_owned(),
+            };
+            _ = write!(message, " Generation {generation} is invalid{outcome}.");
             Reason::Invalid
         } else if let Some(Rejection { proxy, error }) = rejections.first() {
-            let who = text::names(std::slice::from_ref(proxy), progress.rejected);
-            _ = write!(message, " Rejected by {who}: {error}");
+            message = message::rejected(progress, proxy, error);
             Reason::Rejected
         } else if let Some(cause) = &rollout.blocked {
             _ = write!(message, " {cause}");
+            if !has_waiting_for && !waiting_for.iter().all(|proxy| cause.contains(proxy)) {
+                message.push_str(&awaited());
+            }
             Reason::Blocked
-        } else if progress.total == 0 {
+        } else if progress.total == 0 && !rollout.is_frozen {
             Reason::NoProxies
         } else if progress.acked == progress.total {
             Reason::UpToDate
         } else {
-            if rollout.overdue {
-                _ = write!(
-                    message,
-                    " Waiting for {}.",
-                    text::names(&waiting_for, progress.total - progress.acked)
-                );
+            if rollout.overdue || !has_waiting_for {
+                message.push_str(&awaited());
+            }
+            let away: Vec<_> = rollout.disconnected.iter().take(NAMED_PROXIES).map(|it| name(it)).collect();
+            if !away.is_empty() {
+                _ = write!(message, " Disconnected: {}.", away.join(", "));
             }
             Reason::Propagating
         };
+        let is_deleting = rollout.phase == Phase::Deleted && reason == Reason::Propagating;
+        if draining && (reason == Reason::UpToDate || is_deleting) {
+            message.push_str(message::DRAINING);
+        }
         let is_provisional = rollout.settling.is_some()
-            || rollout.doubt.is_some()
+            || rollout.unknown_reason.is_some()
             || (rollout.joining && reason == Reason::UpToDate);
         Self {
             generation,
             reason,
-            message: text::line(&message, MESSAGE_LIMIT),
+            message: finish(reason, &message),
             progress: Some(progress),
+            draining,
             waiting_for,
             rejections,
             yields_to: is_provisional.then_some(reason).into_iter().collect(),
@@ -173,34 +134,45 @@ impl Verdict {
     }
 }
 
-/// If the total is not whole: the reason, its message, and the stored reasons that stand meanwhile.
+/// If there is no count: the reason, its message, and the stored reasons that stand meanwhile.
 fn why_uncounted(rollout: &Rollout) -> Option<(Reason, String, Vec<Reason>)> {
     let all_but = |left_out: &[Reason]| -> Vec<Reason> {
         Reason::ALL.into_iter().filter(|reason| !left_out.contains(reason)).collect()
     };
     let settling = |message| Some((Reason::Settling, message, all_but(&[Reason::Invalid])));
-    // A refusal that one part of the source knows of is not hidden behind True by another's absence.
-    let standing = |mut reasons: Vec<Reason>| {
+    // A stored True does not stand if the part of the source that is present knows of a refusal.
+    let unless_refused = |mut reasons: Vec<Reason>| {
         reasons.retain(|reason| *reason != Reason::UpToDate || rollout.progress.rejected == 0);
         reasons
     };
-    match (&rollout.doubt, rollout.settling) {
-        (Some(Doubt::Unprocessed), _) => settling(describe(Settling::Unprocessed)),
-        (Some(Doubt::Incomplete(why)), _) => Some((Reason::Settling, why.to_string(), Vec::new())),
-        (Some(Doubt::SourceUnavailable(why)), _) => {
+    let settled =
+        || unless_refused(vec![Reason::UpToDate, Reason::Rejected, Reason::Blocked, Reason::NoProxies]);
+    match (&rollout.unknown_reason, rollout.settling) {
+        (Some(UnknownReason::Unprocessed), _) => settling(describe(Settling::Unprocessed)),
+        (Some(UnknownReason::Incomplete(why)), _) => Some((Reason::Settling, why.to_string(), Vec::new())),
+        (Some(UnknownReason::SourceUnavailable(why)), _) => {
             Some((Reason::SourceUnavailable, why.to_string(), Vec::new()))
         }
-        (Some(Doubt::Unconfirmed(why)), _) => Some((Reason::Unconfirmed, why.to_string(), Vec::new())),
-        _ if matches!(rollout.phase, Phase::Invalid { .. }) => None,
-        (Some(Doubt::Silent(why)), _) => {
-            let settled = vec![Reason::UpToDate, Reason::Rejected, Reason::Blocked, Reason::NoProxies];
-            Some((Reason::SourceUnavailable, why.to_string(), standing(settled)))
+        (Some(UnknownReason::Unconfirmed(why) | UnknownReason::NotFollowed(why)), _) => {
+            Some((Reason::Unconfirmed, why.to_string(), Vec::new()))
         }
-        (Some(Doubt::Awaiting(why)), _) => {
+        (Some(UnknownReason::NotAccepted(why)), _) => Some((Reason::Invalid, why.to_string(), Vec::new())),
+        _ if matches!(rollout.phase, Phase::Invalid { .. }) => None,
+        (Some(UnknownReason::Silent(why)), _) => {
+            Some((Reason::SourceUnavailable, why.to_string(), settled()))
+        }
+        (Some(UnknownReason::Shared(why)), _) => Some((Reason::Settling, why.to_string(), settled())),
+        (Some(UnknownReason::Awaiting(why)), _) => {
             // Once it has taken long, the message has to name who is awaited now.
             let renewed: &[_] =
                 if rollout.overdue { &[Reason::Invalid, Reason::Settling] } else { &[Reason::Invalid] };
-            Some((Reason::Settling, why.to_string(), standing(all_but(renewed))))
+            Some((Reason::Settling, why.to_string(), unless_refused(all_but(renewed))))
+        }
+        (None, Some(why @ Settling::Reconnecting { expected })) => {
+            // A stored `Settling` names an earlier cause. If the census was missing, a stored `NoProxies` was only a
+            // guess.
+            let guess = if expected == u64::MAX { Reason::NoProxies } else { Reason::Invalid };
+            Some((Reason::Settling, describe(why), all_but(&[Reason::Invalid, Reason::Settling, guess])))
         }
         (None, why) => settling(describe(why?)),
     }
@@ -209,36 +181,13 @@ fn why_uncounted(rollout: &Rollout) -> Option<(Reason, String, Vec<Reason>)> {
 fn describe(settling: Settling) -> String {
     match settling {
         Settling::Unprocessed => "Waiting for the control plane to process this generation.".to_owned(),
+        Settling::Reconnecting { expected: u64::MAX } => {
+            "Waiting for proxies to reconnect: it is not known how many there were before the restart."
+                .to_owned()
+        }
         Settling::Reconnecting { expected } => {
             format!("Waiting for proxies to reconnect: there were {expected} before the restart.")
         }
         Settling::Turnover => "Waiting for newly connected proxies to answer.".to_owned(),
-    }
-}
-
-/// The `PassedValidation` condition, from best to worst.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Validation {
-    #[default]
-    Valid,
-    Warnings(String),
-    Invalid(String),
-}
-
-impl Validation {
-    pub fn new(errors: &[String], warnings: &[String]) -> Self {
-        let join = |findings: &[String]| text::line(&findings.join("; "), MESSAGE_LIMIT);
-        match (errors, warnings) {
-            ([], []) => Self::Valid,
-            ([], _) => Self::Warnings(join(warnings)),
-            _ => Self::Invalid(join(errors)),
-        }
-    }
-
-    /// Renders findings as errors and warnings.
-    pub fn split(findings: &[Finding]) -> (Vec<String>, Vec<String>) {
-        let render =
-            |errors| findings.iter().filter(|f| f.is_error() == errors).map(Finding::to_string).collect();
-        (render(true), render(false))
     }
 }

@@ -1,11 +1,10 @@
-//! Writing status: [`Queue`] decides what and when, and [`writer`] sends it.
+//! Decides which status to write and when. The server's status writer sends what [`Queue`] hands out.
 
 mod queue;
 mod settings;
-pub mod writer;
 
 pub use self::{
     queue::{Outcome, Queue, Write},
     settings::{Settings, SettingsError},
 };
-pub use crate::verdict::conditions::Claim;
+pub use crate::rollout::verdict::Claim;

@@ -1,8 +1,9 @@
 //! ADS on gRPC. A generated service would copy each response into a buffer that the stream then keeps, and
 //! a router would put every frame through six more boxes.
 
-mod allowance;
-mod conversation;
+pub mod shedding;
+mod stream_task;
+mod time_budget;
 
 use std::sync::Arc;
 
@@ -16,48 +17,51 @@ use prost_reflect::MessageDescriptor;
 use tokio::sync::Semaphore;
 use tonic::{Code, Status, body::Body};
 
-use self::conversation::{Conversation, Said};
-use super::{
-    Protocol,
-    request::{MAX_ENTRIES, MAX_MESSAGE, Refusal},
+use self::{
     shedding::Shedding,
+    stream_task::{StreamTask, XdsRequest},
 };
 use crate::{
-    access::{Call, Peer},
-    envoy::Schema,
-    hub::Hub,
-    intake::Intake,
     logging::COMPLAINTS,
+    model::resource::Protocol,
+    server::{
+        auth::{Call, ConnectionInfo},
+        grpc::framing::MessageLimits,
+        shared_engine::SharedEngine,
+    },
+    sources::ads::request::{MAX_ENTRIES, MAX_MESSAGE, StreamError},
+    validation::envoy::Schema,
 };
 
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
-const LOBBY: usize = 50_000;
-/// How many streams may start before every other task has had a turn. A first sync is the dearest step, and a
-/// whole fleet's in a row would hold up pushes, and leave pings unanswered until connections are closed.
+const MAX_PENDING_STREAMS: usize = 50_000;
+/// How many streams may start before every other task has had a turn. A first sync is the most expensive step. A whole
+/// fleet's in a row would hold up pushes, and leave pings unanswered until connections are closed.
 const STARTS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub struct Ads {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
     shedding: Shedding,
     complaints: Arc<DefaultDirectRateLimiter>,
-    /// Streams that the engine does not count yet: they have not spoken, or the store is still loading.
-    lobby: Arc<Semaphore>,
+    /// Streams that the engine does not count yet, because they have sent no request or the store is still loading.
+    pending_streams: Arc<Semaphore>,
     starts: Arc<Semaphore>,
-    intake: Intake,
-    /// Of state-of-the-world, and of delta.
+    message_limits: MessageLimits,
+    /// The request types of state-of-the-world and of delta.
     request_types: Arc<[MessageDescriptor; 2]>,
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
+impl From<StreamError> for Status {
+    fn from(refusal: StreamError) -> Self {
         let code = match refusal {
-            Refusal::TooManyNames | Refusal::LargeSubscription | Refusal::TooManyStreams(_) => {
+            StreamError::TooManyNames | StreamError::LargeSubscription | StreamError::TooManyStreams(_) => {
                 Code::ResourceExhausted
             }
-            Refusal::Certificate(_) => Code::Unauthenticated,
-            Refusal::OtherNamespace { .. } => Code::PermissionDenied,
+            StreamError::CutOff => Code::Unavailable,
+            StreamError::Certificate(_) => Code::Unauthenticated,
+            StreamError::OtherNamespace { .. } => Code::PermissionDenied,
             _ => Code::InvalidArgument,
         };
         Self::new(code, refusal.to_string())
@@ -65,14 +69,14 @@ impl From<Refusal> for Status {
 }
 
 impl Ads {
-    pub fn new(hub: Arc<Hub>, shedding: Shedding, schema: &Schema) -> Self {
+    pub fn new(shared: Arc<SharedEngine>, shedding: Shedding, schema: &Schema) -> Self {
         Self {
-            hub,
+            shared,
             shedding,
             complaints: Arc::new(RateLimiter::direct(COMPLAINTS)),
-            lobby: Arc::new(Semaphore::new(LOBBY)),
+            pending_streams: Arc::new(Semaphore::new(MAX_PENDING_STREAMS)),
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
-            intake: Intake::new(MAX_MESSAGE, MAX_ENTRIES),
+            message_limits: MessageLimits::new(MAX_MESSAGE, MAX_ENTRIES),
             request_types: Arc::new(schema.discovery_requests()),
         }
     }
@@ -93,26 +97,38 @@ impl Ads {
         }
     }
 
-    fn accept<R: Said>(&self, request: http::Request<Body>, protocol: Protocol) -> http::Response<Body> {
+    fn accept<R: XdsRequest>(
+        &self,
+        request: http::Request<Body>,
+        protocol: Protocol,
+    ) -> http::Response<Body> {
         let (head, body) = request.into_parts();
-        let certified = match Peer::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
-            Ok(namespace) => namespace,
-            Err(unfit) => return self.refuse("", Refusal::from(unfit)).into_http(),
-        };
+        let certified =
+            match ConnectionInfo::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
+                Ok(namespace) => namespace,
+                Err(invalid) => {
+                    return self.refuse("", StreamError::Certificate(invalid.to_string())).into_http();
+                }
+            };
         let call = Call::of(&head.extensions);
         let ty = self.request_types[usize::from(protocol == Protocol::Delta)].clone();
-        let requests = self.intake.messages(body, ty);
+        let requests = self.message_limits.messages(body, ty);
         // Boxed, so that what only the opening needs is freed after it.
-        let opening = Conversation::<R>::open(self.clone(), requests, protocol, certified).boxed();
-        let responses = opening.map_ok(|conversation| {
-            stream::try_unfold(conversation, async |mut conversation| {
-                let frames = conversation.next_response().await?.into_frames();
-                Ok::<_, Status>(Some((stream::iter(frames).map(Ok), conversation)))
+        let opening = StreamTask::<R>::open(self.clone(), requests, protocol, certified).boxed();
+        let responses = opening.map_ok(|task| {
+            stream::try_unfold(task, async |mut task| {
+                let frames = task.next_response().await?.into_frames();
+                Ok::<_, Status>(Some((stream::iter(frames).map(Ok), task)))
             })
         });
         let frames = responses.try_flatten_stream().try_flatten().map(move |data: Result<_, Status>| {
             // The call lasts as long as this closure.
-            _ = &call;
+            if let (Some(call), Err(end)) = (&call, &data)
+                && end.message() == StreamError::CutOff.to_string()
+            {
+                // The proxy's next stream would otherwise use the same connection, and so reach this server again.
+                call.close_connection_soon();
+            }
             Ok::<_, Status>(data.map_or_else(|end| Frame::trailers(trailers(&end)), Frame::data))
         });
         let mut response = http::Response::new(Body::new(StreamBody::new(frames)));

@@ -1,5 +1,6 @@
 //! The HTTP port: the JSON API, the live page, metrics and health.
 
+pub mod changes;
 mod gate;
 pub mod listing;
 mod objects;
@@ -9,13 +10,7 @@ mod rollouts;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -29,15 +24,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    hub::Hub,
-    object::{Definition, Kind},
-    store::directory::Rescan,
-    track::Tracker,
+    model::{
+        object::{Definition, Kind},
+        source::Source,
+    },
+    server::{shared_engine::SharedEngine, sources::Readiness, store::directory::Rescan},
 };
 
 /// The `reason` of a 404 that means that there is no such object, rather than no such route.
 pub const NO_SUCH_OBJECT: &str = "NoSuchObject";
-const LOAD_POLL: Duration = Duration::from_millis(20);
 
 /// Where to ask what an object's present generation really is.
 #[derive(Clone)]
@@ -46,22 +41,10 @@ pub enum Origin {
     Directory(mpsc::Sender<Rescan>),
 }
 
-/// How far the loading of other kinds than our own has got.
-#[derive(Default)]
-pub struct Foreign {
-    pub has_istio: bool,
-    pub is_istio_loaded: AtomicBool,
-    pub tracker: Option<Tracker>,
-    /// There are no `XdsConfig` objects to wait for, since their CRD is not there to be read.
-    pub lacks_own_crd: AtomicBool,
-}
-
 #[derive(Clone)]
 pub struct Api {
-    pub hub: Arc<Hub>,
+    pub shared: Arc<SharedEngine>,
     pub origin: Origin,
-    /// `None` if only `XdsConfig` objects are tracked.
-    pub foreign: Option<Arc<Foreign>>,
     pub leave: CancellationToken,
     pub stop: CancellationToken,
 }
@@ -99,6 +82,7 @@ impl Api {
     }
 
     pub fn router(&self) -> Router {
+        let changes = changes::route();
         let objects = Router::new()
             .route("/api/v1/kinds", get(kinds))
             .route("/api/v1/objects", get(objects::list))
@@ -106,6 +90,8 @@ impl Api {
             .route("/api/v1/objects/{plural}/{namespace}", get(objects::list))
             .route("/api/v1/objects/{plural}/{namespace}/{name}", get(objects::one))
             .route("/api/v1/gate/{plural}/{namespace}/{name}", gate::route())
+            .route("/api/v1/changes/{plural}/{namespace}", changes.clone())
+            .route("/api/v1/changes/{plural}/{namespace}/{name}", changes)
             .route("/api/v1/proxies", get(proxies::list))
             .route("/api/v1/proxies/{*id}", get(proxies::one))
             .route("/api/v1/rollouts/{plural}/{namespace}/{name}", get(rollouts::one))
@@ -118,29 +104,17 @@ impl Api {
             .fallback(async move || Failure(StatusCode::NOT_FOUND, "NoSuchRoute", hint.to_owned()))
     }
 
-    fn is_loaded(&self) -> bool {
-        self.foreign.as_ref().map_or(self.hub.is_synced(), |foreign| {
-            (!foreign.has_istio || foreign.is_istio_loaded.load(Ordering::Relaxed))
-                && foreign.tracker.as_ref().is_none_or(Tracker::has_discovered)
-                && (self.hub.is_synced() || foreign.lacks_own_crd.load(Ordering::Relaxed))
-        })
-    }
-
-    /// Of any other kind, "no such object" would be taken to mean that no proxy holds it.
+    /// For a kind that is not tracked, "no such object" would be taken to mean that no proxy holds it.
     fn tracks(&self, kind: &Kind) -> bool {
-        if kind.owned {
-            self.hub.is_synced()
-        } else {
-            kind.reported || self.foreign.as_ref().is_some_and(|foreign| foreign.has_istio)
-        }
+        self.shared.sources.readiness(kind.source).is_some_and(|readiness| readiness != Readiness::Absent)
     }
 
     /// Fails until this term has listed the objects of that tracked kind, or with `None` of them all.
     fn check_listed(&self, kind: Option<&Kind>) -> Result<(), Failure> {
         let wanted = kind.map(Kind::resource);
-        self.hub.update(|engine, _| {
+        self.shared.update(|engine, _| {
             let mut kinds = engine
-                .reports
+                .reports()
                 .kinds()
                 .filter(|(kind, _)| wanted.as_ref().is_none_or(|wanted| wanted == kind));
             let unlisted = kinds.find(|(_, is_listed)| !is_listed);
@@ -151,23 +125,25 @@ impl Api {
 
     /// Returns once the readiness probe would pass.
     pub async fn ready(&self) {
-        self.hub.leadership.admitted().await;
-        if self.foreign.is_none() {
-            self.hub.synced().await;
+        let (leadership, sources) = (&self.shared.leadership, &self.shared.sources);
+        if leadership.is_alone() {
+            sources.reach(None, Readiness::Absent).await;
         }
-        // A server that runs alone also waits for other kinds, whose loading gives no signal.
-        while self.check_ready().is_err() {
-            tokio::time::sleep(LOAD_POLL).await;
+        leadership.admitted().await;
+        if self.leave.is_cancelled() {
+            std::future::pending::<()>().await;
         }
     }
 
-    /// A replica that has just begun to lead may still be loading other kinds, and takes proxies all the same.
+    /// A replica that has just become the leader may still be loading other kinds, and takes proxies all the same.
     fn check_ready(&self) -> Result<(), Failure> {
         if self.leave.is_cancelled() {
             Err(unavailable("the server is stopping"))
-        } else if self.hub.leadership.is_alone() {
-            self.check_loaded().and_then(|()| self.check_listed(None))
-        } else if self.hub.leadership.is_admitted() {
+        } else if self.shared.leadership.is_alone() {
+            self.check_loaded().and_then(|()| self.check_listed(None))?;
+            let unknown = || unavailable("the server has not made itself known to other servers yet");
+            self.shared.leadership.is_admitted().then_some(()).ok_or_else(unknown)
+        } else if self.shared.leadership.is_admitted() {
             Ok(())
         } else {
             Err(unavailable("this replica has not loaded its objects and joined the others yet"))
@@ -177,7 +153,7 @@ impl Api {
     fn check_loaded(&self) -> Result<(), Failure> {
         if self.stop.is_cancelled() {
             Err(unavailable("the server is stopping"))
-        } else if self.is_loaded() {
+        } else if self.shared.sources.are_all(Readiness::KindsKnown) {
             Ok(())
         } else {
             Err(unavailable("the server has not loaded its objects yet"))
@@ -186,17 +162,22 @@ impl Api {
 }
 
 async fn metrics(State(api): State<Api>) -> impl IntoResponse {
-    let text = api.hub.read(|engine, now| api.hub.metrics.render(engine, now));
+    let text = api.shared.render_metrics();
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
-/// The kinds that `--track` names, once their CRDs have been seen.
+/// The kinds that `--track` names, once their CRDs have been seen, and those of `--gateway-api`. A command puts these
+/// before Istio's, so Gateway API's Gateway is left out where `gateway` means Istio's.
 async fn kinds(State(api): State<Api>) -> Result<Json<Vec<Definition>>, Failure> {
-    let tracker = api.foreign.as_ref().and_then(|foreign| foreign.tracker.as_ref());
-    if !tracker.is_none_or(Tracker::has_discovered) {
+    if api.shared.sources.readiness(Source::Report) == Some(Readiness::Loading) {
         return Err(unavailable("the server has not read the CRDs of its kinds yet"));
     }
-    Ok(Json(Kind::all().filter(|kind| kind.reported).map(Kind::definition).collect()))
+    let is_listed = |kind: &&Kind| match kind.source {
+        Source::Report => true,
+        Source::GatewayApi => api.tracks(kind) && Kind::find(kind.plural) == Some(kind),
+        Source::Ads | Source::Istio => false,
+    };
+    Ok(Json(Kind::all().filter(is_listed).map(Kind::definition).collect()))
 }
 
 fn kind(name: &str) -> Result<&'static Kind, Failure> {

@@ -1,4 +1,4 @@
-//! Who may use each of the three doors: xds, grpc and http. docs/security.md has the model.
+//! Who may use each of the three ports: xDS, gRPC and HTTP. docs/reference/security.md has the model.
 
 mod api;
 mod budget;
@@ -12,7 +12,7 @@ mod listener;
 pub mod pem;
 mod review;
 mod settings;
-mod spiffe;
+pub mod spiffe;
 pub mod tls;
 
 use std::sync::Arc;
@@ -21,21 +21,21 @@ use tokio::net::TcpListener;
 
 pub(crate) use self::idle::Call;
 pub use self::{
-    connection::{Connection, Peer},
+    connection::{Connection, ConnectionInfo},
     denial::Denial,
     dialer::Dialer,
     grpc::Protected,
-    guard::{Bearer, Caller, Guard, Need},
+    guard::{Bearer, Caller, Guard, Permission},
     idle::count_calls,
     listener::Listener,
-    settings::{Door, Settings},
-    spiffe::Unfit,
+    settings::{Port, Settings},
+    spiffe::InvalidIdentity,
 };
 use self::{review::Reviewer, tls::Tls};
 
 /// The guards of one server.
 #[derive(Clone)]
-pub struct Doors {
+pub struct Guards {
     pub grpc: Guard,
     pub dialer: Dialer,
     http: Guard,
@@ -43,7 +43,7 @@ pub struct Doors {
     settings: Arc<Settings>,
 }
 
-impl Doors {
+impl Guards {
     /// `tracked` names each kind that the server may come to track, as `plural.group`.
     pub fn new(
         settings: Settings,
@@ -53,23 +53,23 @@ impl Doors {
     ) -> anyhow::Result<Self> {
         let tls = Tls::load(&settings)?.map(Arc::new);
         let checking = Guard::new(client.map(Reviewer::new), root_namespace, tracked);
-        let guard = |door| if settings.guards(door) { checking.clone() } else { Guard::open() };
+        let guard = |port| if settings.guards(port) { checking.clone() } else { Guard::open() };
         Ok(Self {
-            grpc: guard(Door::Grpc),
-            http: guard(Door::Http),
-            dialer: Dialer::new(tls.clone().filter(|_| settings.guards(Door::Grpc)), &settings),
+            grpc: guard(Port::Grpc),
+            http: guard(Port::Http),
+            dialer: Dialer::new(tls.clone().filter(|_| settings.guards(Port::Grpc)), &settings),
             tls,
             settings: Arc::new(settings),
         })
     }
 
-    pub fn listen(&self, door: Door, socket: TcpListener) -> Listener {
-        Listener::new(socket, self.tls.clone().filter(|_| self.settings.guards(door)).map(|tls| (door, tls)))
+    pub fn listen(&self, port: Port, socket: TcpListener) -> Listener {
+        Listener::new(socket, self.tls.clone().filter(|_| self.settings.guards(port)).map(|tls| (port, tls)))
     }
 
-    /// Puts the http door's guard before every `/api` route. It must be the outermost layer.
+    /// Puts the HTTP port's guard before every `/api` route. It must be the outermost layer.
     pub fn guard_api(&self, router: axum::Router) -> axum::Router {
-        if self.settings.insecure.contains(&Door::Http) { router } else { api::guard(router, &self.http) }
+        if self.settings.insecure.contains(&Port::Http) { router } else { api::guard(router, &self.http) }
     }
 
     /// Follows the TLS files, for ever.

@@ -1,44 +1,63 @@
 //! The tasks of a server that runs against a cluster, and which of them only the leader runs.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::StatusCode;
 use kube::api::ListParams;
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use super::sources::Readiness;
 use crate::{
-    access::Dialer,
-    ads,
-    api::Foreign,
-    cluster,
-    envoy::Schema,
-    hub::Hub,
-    istio,
+    engine::other_servers,
+    kubernetes,
     logging::Outage,
-    object::XDS_CONFIG,
-    replica::{self, leases::Leases, link},
-    store::{
-        census::Census,
-        revisions::Revisions,
-        watch::{Legacy, Watch},
+    model::{object::XDS_CONFIG, source::Source},
+    server::{
+        auth::Dialer,
+        istio, replica,
+        replica::{leases::Leases, link},
+        shared_engine::SharedEngine,
+        store::{
+            census::Census,
+            freshness,
+            revisions::Revisions,
+            servers,
+            servers::{OtherServers, Registration},
+            watch::{PersistedState, Watch},
+        },
     },
+    sources::ads,
+    validation::envoy::Schema,
 };
 
 const CRD_POLL: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
-const LOAD_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct Cluster {
-    pub(super) hub: Arc<Hub>,
+    pub(super) shared: Arc<SharedEngine>,
     pub(super) client: kube::Client,
     pub(super) leave: CancellationToken,
     pub(super) stop: CancellationToken,
+    pub(super) other_servers: watch::Sender<OtherServers>,
+}
+
+/// How this run identifies itself to other servers. The census is filled in once it is loaded.
+pub(super) fn identity(
+    xds: SocketAddr,
+    replica: Option<&replica::Settings>,
+    patience: Duration,
+) -> other_servers::Settings {
+    let random = || format!("{:016x}", fastrand::u64(..));
+    other_servers::Settings {
+        run: replica.map_or_else(random, |replica| servers::run_of(&replica.id).to_owned()),
+        name: format!("{}/{xds}", gethostname::gethostname().to_string_lossy()),
+        is_replica: replica.is_some(),
+        patience,
+        census: 0,
+    }
 }
 
 impl Cluster {
@@ -47,32 +66,54 @@ impl Cluster {
         self,
         schema: Arc<Schema>,
         settings: ads::Settings,
-        foreign: Option<Arc<Foreign>>,
+        identity: other_servers::Settings,
     ) {
         let mut revisions = Revisions::new(self.client.clone(), &settings.root_namespace);
         let census = Census::new(self.client.clone(), &settings.root_namespace);
         let load = async {
-            if let Some(foreign) = &foreign {
-                self.await_crd(foreign).await;
+            if self.shared.sources.list() != [Source::Ads] {
+                self.await_crd().await;
             }
             let outage = Outage::new("loading the stored generations and the number of proxies");
             loop {
-                let legacy = async {
-                    Ok(Legacy { revisions: revisions.load(&schema).await?, proxies: census.load().await? })
+                let persisted = async {
+                    Ok(PersistedState {
+                        revisions: revisions.load(&schema).await?,
+                        proxies: census.load().await?,
+                    })
                 };
-                match outage.note(legacy.await) {
-                    Some(legacy) => return legacy,
+                match outage.note(persisted.await) {
+                    Some(persisted) => return persisted,
                     None => tokio::time::sleep(RETRY).await,
                 }
             }
         };
-        let Some(legacy) = self.leave.run_until_cancelled(load).await else { return };
-        let proxies = legacy.proxies;
-        let watch =
-            Watch::new(self.hub.clone(), self.client.clone(), schema, settings.patience, legacy).run();
+        let Some(persisted) = self.leave.run_until_cancelled(load).await else { return };
+        let proxies = persisted.proxies;
+        let identity = other_servers::Settings { census: proxies, ..identity };
+        let registration = Registration::new(
+            self.shared.clone(),
+            self.client.clone(),
+            &settings.root_namespace,
+            identity,
+            self.other_servers.clone(),
+        );
+        let watch = Watch::new(
+            self.shared.clone(),
+            self.client.clone(),
+            revisions.client(),
+            schema,
+            settings.patience,
+            persisted,
+        )
+        .run();
         let mut tasks = JoinSet::new();
+        self.shared.update(|engine, _| engine.ads_mut().require_confirmation());
+        let checks = freshness::run(self.shared.clone(), self.client.clone());
+        tasks.spawn(self.stop.clone().run_until_cancelled_owned(checks).map(drop));
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(watch).map(drop));
-        if self.leave.run_until_cancelled(self.hub.synced()).await.is_some() {
+        if self.leave.run_until_cancelled(self.shared.synced()).await.is_some() {
+            tasks.spawn(registration.run(self.leave.clone()));
             tasks.spawn(self.keep_state(revisions, census, proxies));
         }
         tasks.join_all().await;
@@ -80,13 +121,17 @@ impl Cluster {
 
     /// A server that tracks other kinds needs neither the `XdsConfig` CRD nor the right to read it. It answers
     /// no xDS stream until it has both.
-    async fn await_crd(&self, foreign: &Foreign) {
-        let configs = cluster::api(&self.client, &XDS_CONFIG, None);
-        while let Err(error) = cluster::in_time(configs.list_metadata(&ListParams::default().limit(1))).await
+    async fn await_crd(&self) {
+        let configs = kubernetes::api(&self.client, &XDS_CONFIG, None);
+        while let Err(error) =
+            kubernetes::in_time(configs.list_metadata(&ListParams::default().limit(1))).await
         {
-            let is_absent =
-                matches!(cluster::status_code(&error), Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN));
-            if is_absent && !foreign.lacks_own_crd.swap(true, Ordering::Relaxed) {
+            let is_absent = matches!(
+                kubernetes::status_code(&error),
+                Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN)
+            );
+            if is_absent && self.shared.sources.readiness(Source::Ads) != Some(Readiness::Absent) {
+                self.shared.sources.set_readiness(Source::Ads, Readiness::Absent);
                 tracing::info!(
                     "XdsConfig objects cannot be listed, so only other kinds are tracked until they can"
                 );
@@ -97,62 +142,57 @@ impl Cluster {
 
     /// Stores what the next start will need, whenever this replica leads.
     async fn keep_state(self, mut revisions: Revisions, census: Census, mut proxies: u64) {
-        let (hub, leave) = (&*self.hub, &self.leave);
+        let (shared, leave, other_servers) = (&*self.shared, &self.leave, self.other_servers.subscribe());
+        // Until this server is registered, another server may be keeping the census.
+        if leave.run_until_cancelled(shared.leadership.registered()).await.is_none() {
+            return;
+        }
         let outage = Outage::new("reading what the last leader stored");
-        while let Some(term) = leave.run_until_cancelled(hub.leadership.next_term()).await {
+        while let Some(term) = leave.run_until_cancelled(shared.leadership.next_term()).await {
             let keep = async {
-                while !hub.leadership.is_alone() {
-                    let read = async { revisions.take_over(hub).await.and(census.load().await) };
+                while !shared.leadership.is_alone() {
+                    let read = async { revisions.take_over(shared).await.and(census.load().await) };
                     if let Some(count) = outage.note(read.await) {
                         proxies = count;
                         break;
                     }
                     tokio::time::sleep(RETRY).await;
                 }
-                tokio::join!(revisions.keep(hub, leave), census.keep(hub, proxies, leave));
+                tokio::join!(
+                    revisions.keep(shared, leave),
+                    census.keep(shared, proxies, other_servers.clone(), leave)
+                );
             };
-            term.run_until_cancelled(hub.leadership.as_duty(Box::pin(keep))).await;
+            term.run_until_cancelled(shared.leadership.finish_before_resigning(Box::pin(keep))).await;
         }
     }
 
     /// Joins the other replicas once the objects are loaded. Until then it would only hold up their verdicts.
-    pub(super) async fn take_part(
-        self,
-        settings: replica::Settings,
-        ads: ads::Settings,
-        dialer: Dialer,
-        foreign: Option<Arc<Foreign>>,
-    ) {
-        let Self { hub, client, leave, stop } = self;
-        while !hub.is_synced()
-            && !foreign.as_ref().is_some_and(|foreign| foreign.lacks_own_crd.load(Ordering::Relaxed))
+    pub(super) async fn join_replicas(self, settings: replica::Settings, ads: ads::Settings, dialer: Dialer) {
+        let Self { shared, client, leave, stop, .. } = self;
+        if leave
+            .run_until_cancelled(shared.sources.reach(Some(Source::Ads), Readiness::Absent))
+            .await
+            .is_none()
         {
-            if leave.run_until_cancelled(tokio::time::sleep(LOAD_POLL)).await.is_none() {
-                return;
-            }
+            return;
         }
-        let leases = Leases::new(hub.clone(), client, &ads.root_namespace, settings, ads.patience);
+        let leases = Leases::new(shared.clone(), client, &ads.root_namespace, settings, ads.patience);
         // Merging can be heavy, and must not hold up a renewal.
         let mut links = JoinSet::new();
-        links.spawn(
-            async move { hub.leadership.in_each_term(|| link::call_members(&hub, &dialer), || ()).await },
-        );
+        links.spawn(async move {
+            shared.leadership.in_each_term(|| link::call_members(&shared, &dialer), || ()).await;
+        });
         tokio::select! {
             () = leases.run(leave, stop) => {}
             _ = links.join_next() => {}
         }
     }
 
-    /// Each leader starts afresh, as a restarted server would.
-    pub(super) async fn observe_istio(self, settings: istio::Settings, foreign: Arc<Foreign>) {
-        let on_loaded = || foreign.is_istio_loaded.store(true, Ordering::Relaxed);
-        let observe = || istio::run(self.hub.clone(), self.client.clone(), settings.clone(), on_loaded);
-        let forget = || {
-            foreign.is_istio_loaded.store(false, Ordering::Relaxed);
-            self.hub.update(|engine, _| {
-                engine.forget_source(istio::observer::SOURCE, |kind| istio::KINDS.contains(kind));
-            });
-        };
-        self.hub.leadership.in_each_term(observe, forget).await;
+    pub(super) async fn follow_istio(self, settings: istio::Settings) {
+        let set_readiness = |readiness| self.shared.sources.set_readiness(Source::Istio, readiness);
+        let on_loaded = || set_readiness(Readiness::Loaded);
+        let follow = || istio::run(self.shared.clone(), self.client.clone(), settings.clone(), on_loaded);
+        self.shared.follow_while_leading(Source::Istio, Readiness::Loading, follow).await;
     }
 }

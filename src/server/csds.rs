@@ -26,13 +26,15 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataValue};
 
 use self::matcher::Matcher;
-use super::{request::Node, session::resources::Entry};
 use crate::{
-    access::{Dialer, Doors, Need, Protected},
-    hub::Hub,
-    leadership::Peer,
-    object::XDS_CONFIG,
-    resource::Key,
+    model::{object::XDS_CONFIG, resource::Key},
+    replication::election::Peer,
+    server::{
+        auth::{Dialer, Guards, Permission, Protected},
+        shared_engine::SharedEngine,
+    },
+    sources::ads::{ResourceStatus, request::Node},
+    validation::envoy::Schema,
 };
 
 /// A replica sends it to ask another for just its own streams.
@@ -45,18 +47,29 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Csds {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
+    schema: Arc<Schema>,
     dialer: Dialer,
     stop: CancellationToken,
     places: Arc<Semaphore>,
 }
 
 impl Csds {
-    pub fn service(hub: Arc<Hub>, doors: &Doors, stop: CancellationToken) -> Protected<Server<Self>> {
-        let csds =
-            Self { hub, dialer: doors.dialer.clone(), stop, places: Arc::new(Semaphore::new(MAX_BUSY)) };
-        let need = Need::List { resource: XDS_CONFIG.resource(), namespace: String::new() };
-        doors.grpc.protect(Server::new(csds).max_decoding_message_size(MAX_REQUEST), need)
+    pub fn service(
+        shared: Arc<SharedEngine>,
+        schema: Arc<Schema>,
+        guards: &Guards,
+        stop: CancellationToken,
+    ) -> Protected<Server<Self>> {
+        let csds = Self {
+            shared,
+            schema,
+            dialer: guards.dialer.clone(),
+            stop,
+            places: Arc::new(Semaphore::new(MAX_BUSY)),
+        };
+        let permission = Permission::List { resource: XDS_CONFIG.resource(), namespace: String::new() };
+        guards.grpc.protect(Server::new(csds).max_decoding_message_size(MAX_REQUEST), permission)
     }
 
     async fn answer(
@@ -64,16 +77,16 @@ impl Csds {
         request: ClientStatusRequest,
         own_only: bool,
     ) -> Result<ClientStatusResponse, Status> {
-        if !own_only && !self.hub.leadership.is_admitted() {
+        if !own_only && !self.shared.leadership.is_admitted() {
             return Err(Status::unavailable("this replica has not joined the others yet"));
         }
-        // The place goes with the work, which runs on if the caller hangs up.
+        // The permit goes with the work, which runs on if the caller disconnects.
         let place = self.places.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("{MAX_BUSY} requests are being answered already; try again"))
         })?;
-        let peers = if own_only { Vec::new() } else { self.hub.leadership.others() };
-        let (hub, asked) = (self.hub.clone(), request.clone());
-        let own = tokio::task::spawn_blocking(move || (own_streams(&hub, &asked), place)).await;
+        let peers = if own_only { Vec::new() } else { self.shared.leadership.others() };
+        let (shared, schema, asked) = (self.shared.clone(), self.schema.clone(), request.clone());
+        let own = tokio::task::spawn_blocking(move || (own_streams(&shared, &schema, &asked), place)).await;
         let (own, _place) = own.map_err(|_| Status::unavailable("the server is stopping"))?;
         let mut reply = ClientStatusResponse { config: own? };
         let parts = try_join_all(peers.iter().map(|peer| self.ask(peer, request.clone()))).await?;
@@ -139,17 +152,29 @@ fn too_large() -> Status {
 }
 
 /// It takes the engine's lock for one stream at a time, and matches and copies outside it.
-fn own_streams(hub: &Hub, request: &ClientStatusRequest) -> Result<Vec<ClientConfig>, Status> {
+fn own_streams(
+    shared: &SharedEngine,
+    schema: &Schema,
+    request: &ClientStatusRequest,
+) -> Result<Vec<ClientConfig>, Status> {
     let matcher = Matcher::new(&request.node_matchers)?;
     let (mut configs, mut size) = (Vec::new(), 0);
-    for id in hub.read(|engine, _| engine.ads.live_streams()) {
-        let node = hub.read(|engine, _| Some(engine.ads.session(id)?.node.clone()));
+    // Most streams have the same resources.
+    let mut redacted = HashMap::new();
+    for id in shared.read(|engine, _| engine.ads().live_streams()) {
+        let node = shared.read(|engine, _| engine.ads().node(id).cloned());
         let Some(node) = node.filter(|node| matcher.matches(node)) else { continue };
-        let entries = hub.read(|engine, _| Some(engine.ads.session(id)?.resources(&engine.ads.catalog)));
+        let entries = shared.read(|engine, _| engine.ads().resources(id));
         let mut config = ClientConfig { node: Some(describe(node)), ..ClientConfig::default() };
         size += config.encoded_len();
         for (key, entry) in entries.into_iter().flatten() {
-            let resource = resource(&key, entry, request.exclude_resource_contents);
+            let contents = entry.item.as_ref().filter(|_| !request.exclude_resource_contents).map(|item| {
+                redacted
+                    .entry((key.ty, item.digest))
+                    .or_insert_with(|| schema.redact(&item.resource))
+                    .to_vec()
+            });
+            let resource = resource(&key, entry, contents);
             size += resource.encoded_len();
             if size > MAX_REPLY {
                 return Err(too_large());
@@ -176,7 +201,7 @@ fn describe(node: Node) -> core::Node {
     core::Node { id, metadata: Some(Struct { fields }), ..core::Node::default() }
 }
 
-fn resource(key: &Key, entry: Entry, exclude_contents: bool) -> GenericXdsConfig {
+fn resource(key: &Key, entry: ResourceStatus, contents: Option<Vec<u8>>) -> GenericXdsConfig {
     let version_info = entry.version.map(|version| version.to_string()).unwrap_or_default();
     let client_status = match entry.status {
         ConfigStatus::Synced => ClientResourceStatus::Acked,
@@ -186,8 +211,7 @@ fn resource(key: &Key, entry: Entry, exclude_contents: bool) -> GenericXdsConfig
     let type_url = key.ty.url().to_owned();
     GenericXdsConfig {
         name: key.name.to_string(),
-        xds_config: (entry.item.filter(|_| !exclude_contents))
-            .map(|item| Any { type_url: type_url.clone(), value: item.resource.body.to_vec() }),
+        xds_config: contents.map(|value| Any { type_url: type_url.clone(), value }),
         config_status: entry.status.into(),
         client_status: client_status.into(),
         error_state: entry.error.map(|error| UpdateFailureState {

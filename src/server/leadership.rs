@@ -1,18 +1,9 @@
 //! Whether this replica leads, and who the others are.
 
-use std::sync::Arc;
-
 use tokio::sync::{RwLock, watch};
 use tokio_util::sync::CancellationToken;
 
-/// One run of a replica.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Peer {
-    /// Unlike the replica's name, it differs from run to run.
-    pub id: Arc<str>,
-    /// Its gRPC port, as `host:port`.
-    pub address: Arc<str>,
-}
+use crate::replication::election::Peer;
 
 #[derive(Clone, Debug)]
 pub enum Role {
@@ -29,8 +20,10 @@ pub struct Leadership {
     others: watch::Sender<Vec<Peer>>,
     /// Whether whoever leads will count our proxies.
     admitted: watch::Sender<bool>,
+    /// False while a standalone server may be giving verdicts without knowing of this server.
+    registered: watch::Sender<bool>,
     /// Held by each duty that a stopping leader should finish.
-    duties: RwLock<()>,
+    final_writes: RwLock<()>,
 }
 
 impl Leadership {
@@ -42,7 +35,8 @@ impl Leadership {
             role: watch::Sender::new(role),
             others: watch::Sender::default(),
             admitted: watch::Sender::new(is_alone),
-            duties: RwLock::new(()),
+            registered: watch::Sender::new(true),
+            final_writes: RwLock::new(()),
         }
     }
 
@@ -91,14 +85,14 @@ impl Leadership {
         }
     }
 
-    /// Runs work for which [`Leadership::duties_done`] waits.
-    pub async fn as_duty(&self, work: impl Future<Output = ()>) {
-        let _duty = self.duties.read().await;
+    /// Runs work for which [`Leadership::final_writes_done`] waits.
+    pub async fn finish_before_resigning(&self, work: impl Future<Output = ()>) {
+        let _writing = self.final_writes.read().await;
         work.await;
     }
 
-    pub async fn duties_done(&self) {
-        drop(self.duties.write().await);
+    pub async fn final_writes_done(&self) {
+        drop(self.final_writes.write().await);
     }
 
     /// Every other replica that may be serving proxies.
@@ -120,11 +114,21 @@ impl Leadership {
         self.admitted.send_if_modified(|admitted| !std::mem::replace(admitted, true));
     }
 
+    pub fn set_registered(&self, next: bool) {
+        self.registered.send_if_modified(|registered| std::mem::replace(registered, next) != next);
+    }
+
+    /// Whether every server that gives verdicts either counts our proxies or knows that it cannot.
     pub fn is_admitted(&self) -> bool {
-        *self.admitted.borrow()
+        *self.admitted.borrow() && *self.registered.borrow()
     }
 
     pub async fn admitted(&self) {
         _ = self.admitted.subscribe().wait_for(|admitted| *admitted).await;
+        self.registered().await;
+    }
+
+    pub async fn registered(&self) {
+        _ = self.registered.subscribe().wait_for(|registered| *registered).await;
     }
 }

@@ -1,6 +1,10 @@
 //! What Prometheus scrapes. No label holds a proxy's id or its error text.
 
-use std::{cmp::Reverse, time::Instant};
+use std::{
+    cmp::Reverse,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Instant,
+};
 
 use ahash::HashMap;
 use metrics::{
@@ -11,14 +15,9 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
 use crate::{
-    ads,
-    engine::{Engine, Happening},
-    istio,
-    ledger::Notice,
-    object::Kind,
-    report,
-    status::Queue,
-    verdict::Reason,
+    engine::{Engine, ObjectEvent},
+    model::{object::Kind, source::Source, status::Reason},
+    rollout::{ledger::RolloutEvent, writes::Queue},
 };
 
 const BUCKETS: [f64; 15] =
@@ -31,6 +30,8 @@ pub struct Metrics {
     recorder: PrometheusRecorder,
     /// By kind. Finding a series by its labels would be a good part of an ACK's cost.
     ack_times: Mutex<HashMap<&'static str, Histogram>>,
+    /// Objects whose generations could not be stored.
+    unstored: AtomicU32,
 }
 
 impl Default for Metrics {
@@ -53,23 +54,23 @@ impl Default for Metrics {
                 counter!("rollcall_status_writes_total", "result" => result).absolute(0);
             }
         });
-        Self { recorder, ack_times: Mutex::default() }
+        Self { recorder, ack_times: Mutex::default(), unstored: AtomicU32::new(0) }
     }
 }
 
 impl Metrics {
-    pub fn record(&self, happening: &Happening) {
-        let kind = happening.object.kind.name;
-        with_local_recorder(&self.recorder, || match happening.notice {
-            Notice::Acked { after } => {
+    pub fn record(&self, object_event: &ObjectEvent) {
+        let kind = object_event.object.kind.name;
+        with_local_recorder(&self.recorder, || match object_event.event {
+            RolloutEvent::Acked { after } => {
                 let find = || histogram!("rollcall_ack_seconds", "kind" => kind);
                 self.ack_times.lock().entry(kind).or_insert_with(find).record(after);
             }
-            Notice::Converged { after } => {
+            RolloutEvent::Converged { after } => {
                 histogram!("rollcall_convergence_seconds", "kind" => kind).record(after);
             }
-            Notice::Rejected(_) => counter!("rollcall_rejections_total", "kind" => kind).increment(1),
-            Notice::Gone | Notice::Dropped => {}
+            RolloutEvent::Rejected(_) => counter!("rollcall_rejections_total", "kind" => kind).increment(1),
+            RolloutEvent::Gone | RolloutEvent::Dropped => {}
         });
     }
 
@@ -79,17 +80,26 @@ impl Metrics {
         });
     }
 
+    pub fn set_unstored(&self, objects: usize) {
+        self.unstored.store(objects.try_into().unwrap_or(u32::MAX), Ordering::Relaxed);
+    }
+
     /// Folds samples into their buckets, which otherwise pile up while nobody scrapes.
     pub fn upkeep(&self) {
         self.recorder.handle().run_upkeep();
     }
 
-    pub fn render(&self, engine: &Engine, now: Instant) -> String {
+    pub fn render(&self, engine: &Engine, sources: &[Source], now: Instant) -> String {
         // A recorder of their own, so that the series of a finished rollout is gone at the next scrape.
         let gauges = PrometheusBuilder::new().build_recorder();
-        with_local_recorder(&gauges, || set_gauges(engine, now));
+        with_local_recorder(&gauges, || {
+            set_gauges(engine, sources, now);
+            describe_gauge!("rollcall_unstored_objects", "Objects whose generations could not be stored");
+            let unstored = if engine.is_following() { 0 } else { self.unstored.load(Ordering::Relaxed) };
+            gauge!("rollcall_unstored_objects").set(unstored);
+        });
         with_local_recorder(&self.recorder, || {
-            for kind in Kind::all().filter(|kind| kind.owned || kind.reported) {
+            for kind in Kind::all().filter(|kind| kind.source.has_empty_series()) {
                 counter!("rollcall_rejections_total", "kind" => kind.name).increment(0);
                 _ = histogram!("rollcall_ack_seconds", "kind" => kind.name);
                 _ = histogram!("rollcall_convergence_seconds", "kind" => kind.name);
@@ -100,43 +110,44 @@ impl Metrics {
 }
 
 #[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
-fn set_gauges(engine: &Engine, now: Instant) {
+fn set_gauges(engine: &Engine, sources: &[Source], now: Instant) {
     describe_gauge!("rollcall_proxies", "Connected proxies");
     describe_gauge!("rollcall_objects", "Objects by the reason of their Reconciled condition");
     describe_gauge!("rollcall_oldest_pending_seconds", "Age of the oldest unfinished rollout");
     describe_gauge!("rollcall_unconverged_proxies", "Proxies that are behind on an unfinished object");
     describe_gauge!("rollcall_status_queue", "Objects that wait for a status write");
     describe_gauge!("rollcall_leader", "1 on the replica that reaches the verdicts");
-    gauge!("rollcall_proxies", "source" => ads::SOURCE).set(engine.ledger.connected(ads::SOURCE) as f64);
+    for source in sources.iter().filter(|source| !(source.is_leader_only() && engine.is_following())) {
+        gauge!("rollcall_proxies", "source" => source.name())
+            .set(engine.ledger().connected(source.name()) as f64);
+    }
     gauge!("rollcall_status_queue").set(engine.writes().map_or(0, Queue::depth) as f64);
     gauge!("rollcall_leader").set(u8::from(!engine.is_following()));
     if engine.is_following() {
         return;
     }
 
+    // By the name of the kind, which Istio's Gateway shares with Gateway API's.
     let mut objects: HashMap<_, u32> = HashMap::default();
     let mut unfinished = Vec::new();
     for (id, record) in engine.records() {
-        *objects.entry((record.meta.name.kind, record.reason())).or_default() += u32::from(!record.deleted);
-        unfinished.extend(engine.ledger.unfinished_since(id).map(|since| (now - since, record)));
+        *objects.entry((record.meta.name.kind.name, record.reason())).or_default() +=
+            u32::from(!record.deleted);
+        unfinished.extend(engine.ledger().unfinished_since(id).map(|since| (now - since, record)));
     }
     unfinished.sort_by_key(|(age, _)| Reverse(*age));
-    let watched = engine.ledger.connected(istio::observer::SOURCE);
-    if watched > 0 || objects.keys().any(|(kind, _)| !kind.owned && !kind.reported) {
-        gauge!("rollcall_proxies", "source" => istio::observer::SOURCE).set(watched as f64);
-    }
-    if engine.reports.kinds().next().is_some() {
-        gauge!("rollcall_proxies", "source" => report::SOURCE)
-            .set(engine.ledger.connected(report::SOURCE) as f64);
-    }
     let has_objects = |kind| objects.keys().any(|(other, _)| *other == kind);
-    for kind in Kind::all().filter(|kind| kind.owned || kind.reported || (kind.pushed && has_objects(*kind)))
+    for kind in
+        Kind::all().filter(|kind| kind.source.has_empty_series() || (kind.pushed && has_objects(kind.name)))
     {
         for reason in Reason::ALL {
-            let count = objects.get(&(kind, reason)).copied().unwrap_or(0);
+            let count = objects.get(&(kind.name, reason)).copied().unwrap_or(0);
             gauge!("rollcall_objects", "kind" => kind.name, "reason" => reason.as_str()).set(count);
         }
-        let oldest = unfinished.iter().find(|(_, record)| record.meta.name.kind == kind).map(|(age, _)| *age);
+        let oldest = unfinished
+            .iter()
+            .find(|(_, record)| record.meta.name.kind.name == kind.name)
+            .map(|(age, _)| *age);
         gauge!("rollcall_oldest_pending_seconds", "kind" => kind.name).set(oldest.unwrap_or_default());
     }
     for (_, record) in

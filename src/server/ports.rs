@@ -1,6 +1,6 @@
 //! The server's ports, and what each of them serves.
 
-use std::{convert::Infallible, future::ready, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, future::ready, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use futures::{FutureExt, TryStreamExt};
@@ -13,19 +13,19 @@ use tower::{Service, ServiceExt, service_fn};
 
 use super::App;
 use crate::{
-    access::{self, Door, Doors, Listener, Need, Peer},
-    ads::{
-        batching::Batching,
+    model::proto::report::reporting_server,
+    server::{
+        ads::{Ads, REQUEST_WINDOW},
+        api::Api,
+        auth,
+        auth::{ConnectionInfo, Guards, Listener, Permission, Port},
         csds::Csds,
-        service::{Ads, REQUEST_WINDOW},
+        gateway,
+        grpc::{batching::Batching, framing::MAX_QUERY, reflection},
+        replica::{forward::Forwarder, link},
+        report,
     },
-    api::Api,
-    envoy::Schema,
-    intake::MAX_QUERY,
-    proto::report::reporting_server,
-    reflection,
-    replica::{forward::Forwarder, link},
-    report,
+    validation::envoy::Schema,
 };
 
 /// A half-open stream is ended after these two together.
@@ -54,12 +54,12 @@ pub(super) struct Ports {
 
 impl Ports {
     /// Changes the addresses to those that it got.
-    pub(super) fn bind(addresses: &mut Addresses, doors: &Doors) -> anyhow::Result<Self> {
+    pub(super) fn bind(addresses: &mut Addresses, guards: &Guards) -> anyhow::Result<Self> {
         let Addresses { xds, grpc, http, metrics } = addresses;
         Ok(Self {
-            xds: doors.listen(Door::Xds, bind(xds, "--xds-addr")?),
-            grpc: doors.listen(Door::Grpc, bind(grpc, "--grpc-addr")?),
-            http: doors.listen(Door::Http, bind(http, "--http-addr")?),
+            xds: guards.listen(Port::Xds, bind(xds, "--xds-addr")?),
+            grpc: guards.listen(Port::Grpc, bind(grpc, "--grpc-addr")?),
+            http: guards.listen(Port::Http, bind(http, "--http-addr")?),
             metrics: metrics
                 .as_mut()
                 .map(|at| bind(at, "--metrics-addr").map(Listener::plain))
@@ -68,7 +68,7 @@ impl Ports {
     }
 }
 
-fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+pub(crate) fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -82,40 +82,43 @@ fn bind(address: &mut SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 }
 
 impl App {
-    pub(super) async fn serve(&mut self, ports: Ports, doors: &Doors, api: &Api, schema: &Schema) {
+    pub(super) async fn serve(&mut self, ports: Ports, guards: &Guards, api: &Api, schema: &Arc<Schema>) {
         if let Some(metrics) = ports.metrics {
             self.serve_http(metrics, api.probes());
         }
         self.serve_xds(ports.xds, schema).await;
 
-        let (hub, stop) = (self.hub.clone(), self.stop.clone());
-        let services =
-            reflection::add_to(report::service::routes(hub.clone(), doors.grpc.clone(), stop.clone()));
+        let (shared, stop) = (self.shared.clone(), self.stop.clone());
+        let services = report::routes(shared.clone(), guards.grpc.clone(), stop.clone());
+        let services = gateway::link::add_to(services, shared.clone(), guards.grpc.clone(), stop.clone());
+        let services = reflection::add_to(services);
         // Unlike the xDS port, this one may do without `XdsConfig` objects.
         let (probe, names) = (api.clone(), &[WHOLE_SERVER, reporting_server::SERVICE_NAME]);
         let services = self.add_health(services, names, async move { probe.ready().await }).await;
-        let mut services = services.add_service(Csds::service(hub.clone(), doors, stop.clone()));
+        let mut services =
+            services.add_service(Csds::service(shared.clone(), schema.clone(), guards, stop.clone()));
         let mut router = api.router();
-        if !hub.leadership.is_alone() {
-            let forwarder = Forwarder::new(hub.clone(), doors.dialer.clone());
-            let link = doors.grpc.protect(link::Service::server(hub, stop.clone()), Need::Replica);
-            services = forwarder.grpc(services.add_service(link), router.clone(), &doors.grpc);
+        if !shared.leadership.is_alone() {
+            let forwarder = Forwarder::new(shared.clone(), guards.dialer.clone());
+            let link = guards.grpc.protect(link::Service::server(shared, stop.clone()), Permission::Replica);
+            services = forwarder.grpc(services.add_service(link), router.clone(), &guards.grpc);
             router = forwarder.api(router);
         }
         self.tasks.spawn(serve_grpc(
             Server::builder(),
             ports.grpc,
-            counted(doors.grpc.admit(services)),
+            counted(guards.grpc.admit(services)),
             stop,
         ));
-        self.serve_http(ports.http, doors.guard_api(router));
+        self.serve_http(ports.http, guards.guard_api(router));
     }
 
     async fn serve_xds(&mut self, listener: Listener, schema: &Schema) {
-        let hub = self.hub.clone();
-        let ads = Ads::new(hub.clone(), self.shedding.clone(), schema);
+        let shared = self.shared.clone();
+        let ads = Ads::new(shared.clone(), self.shedding.clone(), schema);
         let health = counted(
-            self.add_health(Routes::default(), &[WHOLE_SERVER], async move { hub.may_serve().await }).await,
+            self.add_health(Routes::default(), &[WHOLE_SERVER], async move { shared.may_serve().await })
+                .await,
         );
         let routes = service_fn(move |request: Request<Body>| match Ads::protocol_at(request.uri().path()) {
             Some(protocol) => ready(Ok(ads.answer(request, protocol))).left_future(),
@@ -152,9 +155,11 @@ impl App {
     }
 
     fn serve_http(&mut self, listener: Listener, router: axum::Router) {
-        let server =
-            axum::serve(listener, access::count_calls(router).into_make_service_with_connect_info::<Peer>())
-                .with_graceful_shutdown(self.stop.clone().cancelled_owned());
+        let server = axum::serve(
+            listener,
+            auth::count_calls(router).into_make_service_with_connect_info::<ConnectionInfo>(),
+        )
+        .with_graceful_shutdown(self.stop.clone().cancelled_owned());
         self.tasks.spawn(async move {
             _ = server.await.inspect_err(|error| tracing::error!(%error, "the HTTP server failed"));
         });
@@ -162,7 +167,7 @@ impl App {
 }
 
 fn counted(routes: Routes) -> Routes {
-    access::count_calls(routes.into_axum_router()).into()
+    auth::count_calls(routes.into_axum_router()).into()
 }
 
 async fn serve_grpc<S>(server: Server, listener: Listener, routes: S, end: CancellationToken)

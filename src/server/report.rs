@@ -1,42 +1,45 @@
 //! The Report API over gRPC.
 
-use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use axum::{body::Body, extract::Request as HttpRequest, middleware};
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
-use prost_reflect::{DescriptorPool, MessageDescriptor};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 
-use super::{
-    Ending, ReporterId,
-    limits::{MAX_ENTRIES, MAX_MESSAGE, Refusal, quoted},
-    request,
-};
 use crate::{
-    access::{Bearer, Caller, Guard, Need},
-    hub::Hub,
-    intake::{self, Intake},
-    proto::report::{
-        DESCRIPTORS, Hello, ReportRequest, ReportResponse,
-        reporting_server::{self, ReportingServer},
+    model::{
+        object,
+        proto::report::{
+            DESCRIPTORS, Hello, ReportRequest, ReportResponse, reporting_server,
+            reporting_server::ReportingServer,
+        },
+        text,
     },
-    text, track,
+    server::{
+        auth::{Bearer, Caller, Guard, Permission},
+        grpc::framing::MessageLimits,
+        shared_engine::SharedEngine,
+    },
+    sources::report::{
+        Ending, ReporterId,
+        limits::{MAX_ENTRIES, MAX_MESSAGE, ReportError, quoted},
+        request,
+    },
 };
 
-/// A stream that has not said who it is gives up its room after this long.
+/// A stream that has sent no hello is ended after this long.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const UNREAD_RESPONSES: usize = 64;
 
 #[derive(Clone)]
 struct Reporting {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
     guard: Guard,
     stop: CancellationToken,
     /// What tells each stream that a newer one has replaced it.
@@ -44,53 +47,40 @@ struct Reporting {
 }
 
 /// The Report API, to which the port's other services are added.
-pub fn routes(hub: Arc<Hub>, guard: Guard, stop: CancellationToken) -> Routes {
-    let service = ReportingServer::new(Reporting { hub, guard, stop, replaced: Arc::default() });
-    let reporting = Routes::new(service.max_decoding_message_size(MAX_MESSAGE)).into_axum_router();
-    let intake = Intake::new(MAX_MESSAGE, MAX_ENTRIES);
-    let types = DescriptorPool::decode(DESCRIPTORS).expect("the descriptors are built in");
-    let ty = types.get_message_by_name("rollcall.v1alpha1.ReportRequest").expect("it is built in");
-    let screened = move |request: HttpRequest| ready(request.map(|body| screen(body, &intake, ty.clone())));
-    Routes::from(reporting.layer(middleware::map_request(screened)))
+pub fn routes(shared: Arc<SharedEngine>, guard: Guard, stop: CancellationToken) -> Routes {
+    let service = ReportingServer::new(Reporting { shared, guard, stop, replaced: Arc::default() });
+    let routes = Routes::new(service.max_decoding_message_size(MAX_MESSAGE));
+    MessageLimits::new(MAX_MESSAGE, MAX_ENTRIES)
+        .screen(routes, DESCRIPTORS, "rollcall.v1alpha1.ReportRequest")
+        .into()
 }
 
-/// Passes on whole messages that are within the limits. It also makes an error of a cancelled stream,
-/// which tonic would show as one that ended cleanly, and so as a goodbye.
-fn screen(body: Body, intake: &Intake, ty: MessageDescriptor) -> Body {
-    Body::from_stream(stream::try_unfold(intake.messages(body, ty), async |mut messages| {
-        let message = messages.next().await.map_err(|error| match error {
-            intake::Error::Large(_) => Status::out_of_range(error.to_string()),
-            error => error.into(),
-        })?;
-        Ok::<_, Status>(message.map(|message| (message, messages)))
-    }))
-}
-
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
+impl From<ReportError> for Status {
+    fn from(refusal: ReportError) -> Self {
         let code = match refusal {
-            Refusal::Malformed(_) => Code::InvalidArgument,
-            Refusal::Limit { .. } => Code::ResourceExhausted,
-            Refusal::Untracked(_) => Code::FailedPrecondition,
-            Refusal::NameTaken(_) => Code::AlreadyExists,
-            Refusal::Replaced => Code::Aborted,
+            ReportError::Malformed(_) => Code::InvalidArgument,
+            ReportError::Limit { .. } => Code::ResourceExhausted,
+            ReportError::Untracked(_) => Code::FailedPrecondition,
+            ReportError::NameTaken(_) => Code::AlreadyExists,
+            ReportError::Replaced => Code::Aborted,
         };
         Self::new(code, refusal.to_string())
     }
 }
 
-fn not_leading() -> Status {
+pub(super) fn not_leading() -> Status {
     Status::unavailable("this replica is stopping or does not lead; connect again")
 }
 
 impl Reporting {
     /// Streams are limited, and every pod can get a valid token, so one that may report on nothing gets none.
     async fn admit(&self, caller: &Caller) -> Result<(), Status> {
-        let kinds: Vec<_> =
-            self.hub.update(|engine, _| engine.reports.kinds().map(|(kind, _)| kind.to_owned()).collect());
+        let kinds: Vec<_> = self
+            .shared
+            .update(|engine, _| engine.reports().kinds().map(|(kind, _)| kind.to_owned()).collect());
         let mut verdict = Ok(());
         for kind in kinds {
-            verdict = self.guard.authorize(caller, Need::Report(kind)).await;
+            verdict = self.guard.authorize(caller, Permission::Report(kind)).await;
             if verdict.is_ok() {
                 break;
             }
@@ -109,8 +99,8 @@ impl reporting_server::Reporting for Reporting {
     ) -> Result<Response<Self::ReportStream>, Status> {
         let caller = self.guard.authenticate(&Bearer::from(&request)).await?;
         self.admit(&caller).await?;
-        let term = self.hub.leadership.term().ok_or_else(not_leading)?;
-        let id = self.hub.update(|engine, _| engine.reports.open())?;
+        let term = self.shared.leadership.term().ok_or_else(not_leading)?;
+        let id = self.shared.update(|engine, _| engine.reports_mut().open())?;
         let (responses, sent) = mpsc::channel(UNREAD_RESPONSES);
         let session =
             Session { service: self.clone(), id, caller, term, name: None, applied: 0, answered: 0 };
@@ -139,20 +129,20 @@ impl Session {
         requests: Streaming<ReportRequest>,
         responses: mpsc::Sender<ReportResponse>,
     ) -> Option<Result<ReportResponse, Status>> {
-        let (Reporting { hub, stop, replaced: streams, .. }, term) =
+        let (Reporting { shared, stop, replaced: streams, .. }, term) =
             (self.service.clone(), self.term.clone());
         let replaced = streams.lock().entry(self.id).or_default().clone();
         let ended = tokio::select! {
-            ended = self.converse(requests, &responses) => ended,
-            () = replaced.cancelled() => Err(Refusal::Replaced.into()),
+            ended = self.exchange(requests, &responses) => ended,
+            () = replaced.cancelled() => Err(ReportError::Replaced.into()),
             () = term.cancelled() => Err(not_leading()),
             () = stop.cancelled() => Err(not_leading()),
         };
         streams.lock().remove(&self.id);
-        // Our own leaving says nothing of the reporter, and must not end up in a status.
+        // This server's shutdown says nothing about the reporter, and must not end up in a status.
         if !stop.is_cancelled() && !term.is_cancelled() {
             let ending = if ended.is_ok() { Ending::Goodbye } else { Ending::Broken };
-            hub.update(|engine, now| engine.reports.end(self.id, ending, &mut engine.ledger, now));
+            shared.update(|engine, now| engine.end_report_stream(self.id, ending, now));
             let reporter = self.name.as_deref();
             match &ended {
                 Ok(()) => tracing::info!(reporter, "a reporter said goodbye"),
@@ -166,7 +156,7 @@ impl Session {
         ended.map(|()| unanswered).transpose()
     }
 
-    async fn converse(
+    async fn exchange(
         &mut self,
         mut requests: Streaming<ReportRequest>,
         responses: &mpsc::Sender<ReportResponse>,
@@ -194,12 +184,12 @@ impl Session {
         if let Some(hello) = &request.hello {
             self.authorize(hello).await?;
         }
-        let Reporting { hub, replaced, .. } = &self.service;
-        let earlier = hub.update(|engine, now| {
+        let Reporting { shared, replaced, .. } = &self.service;
+        let earlier = shared.update(|engine, now| {
             if self.term.is_cancelled() {
                 return Err(not_leading());
             }
-            Ok(engine.reports.handle(self.id, request, &mut engine.ledger, now)?)
+            Ok(engine.handle_report(self.id, request, now)?)
         })?;
         for id in earlier {
             replaced.lock().get(&id).inspect(|replaced| replaced.cancel());
@@ -215,11 +205,11 @@ impl Session {
         let hello = request::Hello::read(hello)?;
         self.name.get_or_insert_with(|| text::line(&hello.name, 300));
         for kind in &hello.kinds {
-            if !track::is_resource(kind) {
+            if !object::is_resource(kind) {
                 let why = format!("the kind {} is not like widgets.example.com", quoted(kind));
-                return Err(Refusal::Malformed(why).into());
+                return Err(ReportError::Malformed(why).into());
             }
-            self.service.guard.authorize(&self.caller, Need::Report(kind.to_string())).await?;
+            self.service.guard.authorize(&self.caller, Permission::Report(kind.to_string())).await?;
         }
         Ok(())
     }
@@ -233,7 +223,7 @@ impl Session {
             "a reporter connected"
         );
         let is_tracked =
-            |kind| self.service.hub.update(|engine, _| engine.reports.kinds().any(|(k, _)| k == kind));
+            |kind| self.service.shared.update(|engine, _| engine.reports().kinds().any(|(k, _)| k == kind));
         for kind in hello.kinds.iter().filter(|kind| !is_tracked(kind.as_str())) {
             tracing::warn!(reporter, kind, "reports on this kind are ignored, since no --track names it");
         }

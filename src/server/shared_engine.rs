@@ -1,33 +1,41 @@
 //! The engine behind a lock, with a clock, and with the signals that wake the tasks around it.
 
 use std::{
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use ahash::HashMap;
-use k8s_openapi::jiff::Timestamp;
+use governor::{DefaultDirectRateLimiter, RateLimiter};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
+use super::{
+    changes::Changes,
+    clock::{sleep_until, wall_time},
+    sources::{Readiness, Sources},
+};
 use crate::{
-    engine::{Engine, Happening},
-    leadership::Leadership,
-    ledger::{Notice, StreamId},
-    metrics::Metrics,
-    signal::Signal,
-    status::Queue,
-    text,
+    engine::{CensusInputs, Engine, ObjectEvent},
+    logging::COMPLAINTS,
+    model::{source::Source, text},
+    rollout::{
+        ledger::{RolloutEvent, StreamId},
+        writes::Queue,
+    },
+    server::{leadership::Leadership, metrics::Metrics, signal::Signal},
+    sources::gateway::GatewayApi,
 };
 
-/// Mere progress is next turned into verdicts after this many times as long as that last took, within these bounds.
-/// Naming who is behind costs more the larger the fleet. The end of a rollout does not wait.
+/// Verdicts on mere progress are recomputed after this many times as long as the last computation took, within the
+/// bounds below. Naming who is behind costs more the larger the fleet. The end of a rollout does not wait.
 const PROGRESS_GAP: u32 = 200;
 const PROGRESS_GAP_BOUNDS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(200));
-/// After publishing for some time, the clock task rests this many times as long, whatever the news.
+/// After publishing, the clock task rests this many times as long as that took, whatever has changed.
 const REST: u32 = 4;
 /// A generation is stored this long after it has converged, so that its status has the API server first.
-const KEEPSAKE_DELAY: Duration = Duration::from_millis(20);
+const LAST_GOOD_DELAY: Duration = Duration::from_millis(20);
 const METRICS_UPKEEP: Duration = Duration::from_secs(1);
 
 struct State {
@@ -36,33 +44,61 @@ struct State {
     streams: HashMap<StreamId, Arc<Signal>>,
     /// When the clock task will next wake by itself.
     alarm: Option<Instant>,
+    census: CensusInputs,
 }
 
-pub struct Hub {
+pub struct SharedEngine {
     state: Mutex<State>,
     clock: Notify,
     /// Some rollout has ended.
     outcome: Notify,
-    keepsakes: Notify,
+    last_good_updates: Notify,
     replica_news: Notify,
-    synced: watch::Sender<bool>,
     pub writes_changed: Notify,
-    pub keepsakes_changed: Notify,
+    pub last_good_changed: Notify,
+    pub deletions_changed: Notify,
+    pub census_changed: Notify,
+    /// The Gateway API source has something for the Istio source, for its own task, or for the relays.
+    pub(super) istio_requested: Notify,
+    pub(super) stats_wanted: Notify,
+    pub(super) orders_changed: Notify,
+    pub(super) changes: Changes,
+    /// Some stream waits to hear that the watch is current.
+    pub confirmation_wanted: Notify,
+    complaints: DefaultDirectRateLimiter,
     pub metrics: Metrics,
     pub leadership: Leadership,
+    pub sources: Sources,
 }
 
-impl Hub {
+impl SharedEngine {
     pub fn new(engine: Engine) -> Arc<Self> {
-        let leadership = Leadership::new(engine.replicas.is_none());
+        Self::with_sources(engine, Sources::default())
+    }
+
+    pub fn with_sources(engine: Engine, sources: Sources) -> Arc<Self> {
+        let leadership = Leadership::new(engine.replicas().is_none());
         Arc::new(Self {
-            state: Mutex::new(State { engine, streams: HashMap::default(), alarm: None }),
+            state: Mutex::new(State {
+                census: engine.census_inputs(),
+                engine,
+                streams: HashMap::default(),
+                alarm: None,
+            }),
             clock: Notify::new(),
             outcome: Notify::new(),
-            keepsakes: Notify::new(),
-            synced: watch::Sender::new(false),
+            last_good_updates: Notify::new(),
+            sources,
+            changes: Changes::default(),
+            census_changed: Notify::new(),
+            istio_requested: Notify::new(),
+            stats_wanted: Notify::new(),
+            orders_changed: Notify::new(),
             writes_changed: Notify::new(),
-            keepsakes_changed: Notify::new(),
+            last_good_changed: Notify::new(),
+            deletions_changed: Notify::new(),
+            confirmation_wanted: Notify::new(),
+            complaints: RateLimiter::direct(COMPLAINTS),
             metrics: Metrics::default(),
             leadership,
             replica_news: Notify::new(),
@@ -72,11 +108,12 @@ impl Hub {
     /// Makes a change, and settles the engine before anybody else can see it.
     pub fn update<T>(&self, change: impl FnOnce(&mut Engine, Instant) -> T) -> T {
         let mut guard = self.state.lock();
-        let (State { engine, streams, alarm }, now) = (&mut *guard, Instant::now());
+        let (State { engine, streams, alarm, census }, now) = (&mut *guard, Instant::now());
         let writes_were_due = engine.writes().map(Queue::fronts);
+        let (deletions_version, was_cut_off) = (engine.deletions_version(), engine.ads().is_cut_off());
         let result = change(engine, now);
         engine.settle(now);
-        for stream in engine.ads.take_ready() {
+        for stream in engine.ads_mut().take_ready() {
             streams.get(&stream).inspect(|wake| wake.raise());
         }
         if engine.needs_publishing()
@@ -87,22 +124,60 @@ impl Hub {
         if engine.writes().map(Queue::fronts) != writes_were_due {
             self.writes_changed.notify_one();
         }
-        if engine.has_keepsakes() {
-            self.keepsakes.notify_one();
+        if engine.has_last_good_updates() {
+            self.last_good_updates.notify_one();
         }
-        if engine.replicas.as_ref().is_some_and(|replicas| replicas.has_news(None)) {
+        if engine.replicas().is_some_and(|replicas| replicas.has_news(None)) {
             self.replica_news.notify_waiters();
         }
-        let happenings = engine.take_happenings();
+        if engine.deletions_version() != deletions_version {
+            self.deletions_changed.notify_one();
+        }
+        if engine.ads().awaits_confirmation() {
+            self.confirmation_wanted.notify_one();
+        }
+        if mem::replace(census, engine.census_inputs()) != *census {
+            self.census_changed.notify_one();
+        }
+        self.wake_for_gateway_api(engine.gateway_api_mut());
+        let changed = engine.take_changed_objects();
+        let (events, shared_names) = (engine.take_events(), engine.ledger_mut().take_shared_names());
+        let is_cut_off = engine.ads().is_cut_off();
         drop(guard);
-        for happening in happenings {
-            if !matches!(happening.notice, Notice::Acked { .. }) {
+        self.changes.announce(changed);
+        match (was_cut_off, is_cut_off) {
+            (false, true) => {
+                tracing::warn!("cut off from the API server; serving only proxies that have no config");
+            }
+            (true, false) => tracing::info!("no longer cut off; serving every proxy again"),
+            _ => {}
+        }
+        for proxy in shared_names.iter().filter(|_| self.complaints.check().is_ok()) {
+            tracing::warn!(
+                proxy = text::line(proxy, 600),
+                "several streams have this node id at once; if they are of different proxies, give each its own"
+            );
+        }
+        for object_event in events {
+            if !matches!(object_event.event, RolloutEvent::Acked { .. }) {
                 self.outcome.notify_one();
             }
-            self.metrics.record(&happening);
-            log(&happening);
+            self.metrics.record(&object_event);
+            log(&object_event);
         }
         result
+    }
+
+    fn wake_for_gateway_api(&self, source: &mut GatewayApi) {
+        if source.has_istio_requests() {
+            self.istio_requested.notify_one();
+        }
+        if source.has_stats_to_read() {
+            self.stats_wanted.notify_one();
+        }
+        if source.take_has_new_orders() {
+            self.orders_changed.notify_waiters();
+        }
     }
 
     /// Looks at the engine with every verdict up to date.
@@ -113,11 +188,16 @@ impl Hub {
         })
     }
 
+    pub fn render_metrics(&self) -> String {
+        let sources = self.sources.list();
+        self.read(|engine, now| self.metrics.render(engine, &sources, now))
+    }
+
     /// Waits until the link to that member, or else to the leader, has something to send.
     pub async fn replica_news(&self, member: Option<&str>) {
         loop {
             let signal = self.replica_news.notified();
-            if self.state.lock().engine.replicas.as_ref().is_some_and(|replicas| replicas.has_news(member)) {
+            if self.state.lock().engine.replicas().is_some_and(|replicas| replicas.has_news(member)) {
                 return;
             }
             signal.await;
@@ -135,15 +215,12 @@ impl Hub {
 
     /// Notes that the store has loaded everything, so that streams may be answered.
     pub fn set_synced(&self) {
-        self.synced.send_replace(true);
-    }
-
-    pub fn is_synced(&self) -> bool {
-        *self.synced.borrow()
+        self.update(|engine, _| engine.set_configs_loaded());
+        self.sources.set_readiness(Source::Ads, Readiness::Loaded);
     }
 
     pub async fn synced(&self) {
-        _ = self.synced.subscribe().wait_for(|synced| *synced).await;
+        self.sources.reach(Some(Source::Ads), Readiness::Loaded).await;
     }
 
     /// Waits until streams may be answered. An answer from a store that is still loading would take config away.
@@ -152,13 +229,30 @@ impl Hub {
         self.leadership.admitted().await;
     }
 
+    /// Runs a leader-only source's task afresh in each term. Between terms the engine has nothing of the source,
+    /// and its readiness is at most `between_terms`.
+    pub(super) async fn follow_while_leading<F: Future<Output = ()>>(
+        &self,
+        source: Source,
+        between_terms: Readiness,
+        task: impl Fn() -> F,
+    ) {
+        let forget = || {
+            if self.sources.readiness(source) > Some(between_terms) {
+                self.sources.set_readiness(source, between_terms);
+            }
+            self.update(|engine, _| engine.forget_source(source));
+        };
+        self.leadership.in_each_term(task, forget).await;
+    }
+
     /// Fires the engine's timers and publishes its verdicts, for ever.
     pub async fn run_clock(&self) {
-        let announce_keepsakes = async {
+        let announce_last_good = async {
             loop {
-                self.keepsakes.notified().await;
-                tokio::time::sleep(KEEPSAKE_DELAY).await;
-                self.keepsakes_changed.notify_one();
+                self.last_good_updates.notified().await;
+                tokio::time::sleep(LAST_GOOD_DELAY).await;
+                self.last_good_changed.notify_one();
             }
         };
         let fold_samples = async {
@@ -167,7 +261,7 @@ impl Hub {
                 self.metrics.upkeep();
             }
         };
-        tokio::join!(self.publish(), announce_keepsakes, fold_samples);
+        tokio::join!(self.publish(), announce_last_good, fold_samples);
     }
 
     async fn publish(&self) {
@@ -195,10 +289,10 @@ impl Hub {
     }
 }
 
-fn log(Happening { object, generation, notice, first }: &Happening) {
+fn log(ObjectEvent { object, generation, event, first }: &ObjectEvent) {
     let object = || text::line(&object.to_string(), 400);
-    match notice {
-        Notice::Converged { after } => {
+    match event {
+        RolloutEvent::Converged { after } => {
             tracing::info!(
                 object = object(),
                 generation,
@@ -206,7 +300,7 @@ fn log(Happening { object, generation, notice, first }: &Happening) {
                 "reached every proxy"
             );
         }
-        Notice::Rejected(rejection) if *first => {
+        RolloutEvent::Rejected(rejection) if *first => {
             tracing::warn!(
                 object = object(),
                 generation,
@@ -215,20 +309,7 @@ fn log(Happening { object, generation, notice, first }: &Happening) {
                 "rejected"
             );
         }
-        Notice::Gone => tracing::info!(object = object(), "deleted, and no proxy holds it"),
-        Notice::Acked { .. } | Notice::Rejected(_) | Notice::Dropped => {}
-    }
-}
-
-/// The time as Kubernetes writes it.
-pub fn wall_time() -> String {
-    format!("{:.0}", Timestamp::now())
-}
-
-/// Sleeps for ever if there is no deadline.
-pub async fn sleep_until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
-        None => std::future::pending().await,
+        RolloutEvent::Gone => tracing::info!(object = object(), "deleted, and no proxy holds it"),
+        RolloutEvent::Acked { .. } | RolloutEvent::Rejected(_) | RolloutEvent::Dropped => {}
     }
 }

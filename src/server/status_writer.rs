@@ -24,13 +24,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Outcome, Settings, Write};
 use crate::{
-    cluster::{self, MANAGER, REQUEST_TIMEOUT},
-    hub::{self, Hub},
+    kubernetes,
+    kubernetes::{MANAGER, REQUEST_TIMEOUT},
     logging::Outage,
-    resource::Digest,
-    text,
+    model::{resource::Digest, status::Reason, text},
+    rollout::writes::{Outcome, Settings, Write},
+    server::{clock, shared_engine::SharedEngine},
 };
 
 const RECOUNTS: Quota = Quota::per_second(NonZeroU32::MIN).allow_burst(NonZeroU32::new(20).unwrap());
@@ -43,7 +43,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 struct Unexpected(StatusCode, String);
 
 /// Runs until `stop`, and then for as long as some write is due.
-pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, stop: CancellationToken) {
+pub async fn run(shared: Arc<SharedEngine>, client: Client, settings: Settings, stop: CancellationToken) {
     let writes = RateLimiter::direct(Quota::per_second(settings.qps).allow_burst(settings.burst));
     let recounts = RateLimiter::direct(RECOUNTS);
     let outage = Outage::new("writing status");
@@ -53,9 +53,9 @@ pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, stop: Cancel
         let has_room = in_flight.len() < settings.max_workers.get() as usize;
         let mut wake_at = None;
         if has_room && has_token {
-            let (write, due) = hub.update(|engine, now| {
-                let time = hub::wall_time();
-                // Until the stop, the hub's clock publishes.
+            let (write, due) = shared.update(|engine, now| {
+                let time = clock::wall_time();
+                // The clock task recomputes the verdicts, but it ends at the stop.
                 if stop.is_cancelled() {
                     engine.publish(now, &time);
                 }
@@ -64,13 +64,13 @@ pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, stop: Cancel
                     write,
                     engine
                         .writes()
-                        .and_then(super::Queue::deadline)
+                        .and_then(crate::rollout::writes::Queue::deadline)
                         .map(|due| if due > now { due } else { now + RECOUNT_POLL }),
                 )
             });
             if let Some(write) = write {
                 has_token = false;
-                in_flight.push(deliver(&hub, &client, &outage, write));
+                in_flight.push(deliver(&shared, &client, &outage, write));
                 continue;
             }
             if stop.is_cancelled() && in_flight.is_empty() {
@@ -81,14 +81,14 @@ pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, stop: Cancel
         tokio::select! {
             () = writes.until_ready(), if !has_token => has_token = true,
             Some(()) = in_flight.next() => {}
-            () = hub.writes_changed.notified(), if has_token => {}
-            () = hub::sleep_until(wake_at) => {}
+            () = shared.writes_changed.notified(), if has_token => {}
+            () = clock::sleep_until(wake_at) => {}
             () = stop.cancelled(), if !stop.is_cancelled() => {}
         }
     }
 }
 
-async fn deliver(hub: &Hub, client: &Client, outage: &Outage, write: Write) {
+async fn deliver(shared: &SharedEngine, client: &Client, outage: &Outage, write: Write) {
     let sent = tokio::time::timeout(REQUEST_TIMEOUT, send(client, &write))
         .await
         .context("no answer in time")
@@ -104,18 +104,19 @@ async fn deliver(hub: &Hub, client: &Client, outage: &Outage, write: Write) {
         Outcome::Throttled { .. } => "throttled",
         Outcome::Refused | Outcome::Failed => "error",
     };
-    hub.metrics.count_write(result);
+    shared.metrics.count_write(result);
     let written = matches!(outcome, Outcome::Written { .. });
-    hub.update(|engine, now: Instant| engine.finish_write(&write, outcome, now));
-    if let Some(message) = write.new_rejection.as_ref().filter(|_| written) {
+    shared.update(|engine, now: Instant| engine.finish_write(&write, outcome, now));
+    if let Some((reason, message)) = write.event.as_ref().filter(|_| written) {
         // Kubernetes keeps the Events of cluster-scoped objects in the default namespace.
         let events: Api<Event> = Api::namespaced(client.clone(), namespace(&write).unwrap_or("default"));
         let created =
-            cluster::in_time(events.create(&PostParams::default(), &rejection_event(&write, message))).await;
+            kubernetes::in_time(events.create(&PostParams::default(), &event(&write, *reason, message)))
+                .await;
         if let Err(error) = created
-            && cluster::status_code(&error) != Some(StatusCode::CONFLICT)
+            && kubernetes::status_code(&error) != Some(StatusCode::CONFLICT)
         {
-            tracing::warn!(object = %write.name, error = format!("{error:#}"), "cannot record the rejection as an Event");
+            tracing::warn!(object = %write.name, error = format!("{error:#}"), "cannot record an Event");
         }
     }
 }
@@ -128,7 +129,7 @@ fn namespace(write: &Write) -> Option<&str> {
 async fn send(client: &Client, write: &Write) -> anyhow::Result<Outcome> {
     #[derive(Deserialize)]
     struct Patched {
-        #[serde(deserialize_with = "cluster::unparsed::slim_metadata")]
+        #[serde(deserialize_with = "kubernetes::unparsed::slim_metadata")]
         metadata: ObjectMeta,
         #[serde(default)]
         status: Value,
@@ -154,7 +155,7 @@ async fn send(client: &Client, write: &Write) -> anyhow::Result<Outcome> {
             let Patched { metadata, status } = serde_json::from_slice(&body)?;
             Outcome::Written {
                 resource_version: metadata.resource_version.unwrap_or_default(),
-                status: status.into(),
+                status: write.name.kind.status_layout.read(status),
             }
         }
         StatusCode::CONFLICT | StatusCode::NOT_FOUND => Outcome::Conflict,
@@ -165,11 +166,12 @@ async fn send(client: &Client, write: &Write) -> anyhow::Result<Outcome> {
     })
 }
 
-fn rejection_event(write: &Write, message: &str) -> Event {
+fn event(write: &Write, reason: Reason, message: &str) -> Event {
     let (name, now) = (&write.name, Some(Time(Timestamp::now())));
-    // The same for one generation whoever writes it and when, so that there can be only one.
-    let event_name =
-        format!("rollcall-rejected.{}", Digest::of(format!("{}/{}", write.uid, write.generation).as_bytes()));
+    // The name depends only on the object, its generation and the reason, so that no replica or restart makes a second
+    // Event.
+    let digest = Digest::of(format!("{}/{}", write.uid, write.generation).as_bytes());
+    let event_name = format!("rollcall-{}.{digest}", reason.as_str().to_lowercase());
     Event {
         metadata: ObjectMeta { name: Some(event_name), ..ObjectMeta::default() },
         involved_object: ObjectReference {
@@ -181,8 +183,8 @@ fn rejection_event(write: &Write, message: &str) -> Event {
             ..ObjectReference::default()
         },
         type_: Some("Warning".to_owned()),
-        reason: Some("Rejected".to_owned()),
-        message: Some(text::line(&format!("Generation {}: {message}", write.generation), 1024)),
+        reason: Some(reason.to_string()),
+        message: Some(text::both_ends(&format!("Generation {}: {message}", write.generation), 1024)),
         source: Some(EventSource { component: Some(MANAGER.to_owned()), host: None }),
         count: Some(1),
         first_timestamp: now.clone(),

@@ -1,6 +1,12 @@
 //! Where `XdsConfig` objects come from: a cluster, or a directory of files.
 
 pub mod census;
+pub mod deletions;
 pub mod directory;
+pub mod freshness;
 pub mod revisions;
+pub mod servers;
+mod stored;
 pub mod watch;
+
+pub use self::stored::Stored;

@@ -1,5 +1,5 @@
-//! Threads for the xDS connections alone, so that a push to a whole fleet does not stand in line before a Lease's
-//! renewal or a probe. They are half as many as the others: all take one lock, so more would mostly wait.
+//! Threads for the xDS connections alone, so that a push to a whole fleet does not delay a Lease's renewal or a probe.
+//! They are half as many as the other threads: all take one lock, so more would mostly wait.
 
 use std::io;
 

@@ -15,15 +15,15 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Ask, Proxy, Update};
-use crate::ads::Protocol;
+use crate::model::resource::Protocol;
 
 const RECONNECT: Duration = Duration::from_millis(100);
 
-/// How soon a proxy gets round to a response.
+/// How soon a proxy handles a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     After(Duration),
-    /// Not until the pace changes.
+    /// The proxy handles nothing until its pace is changed.
     Held,
 }
 
@@ -31,7 +31,7 @@ impl Pace {
     pub const PROMPT: Self = Self::After(Duration::ZERO);
 }
 
-/// It reconnects by itself, and disconnects when dropped.
+/// A running proxy. It reconnects by itself, and disconnects when dropped.
 pub struct Client {
     proxy: Arc<Mutex<Proxy>>,
     pace: watch::Sender<Pace>,
@@ -43,7 +43,7 @@ impl Client {
         Self::start_among(vec![server], node, proxy)
     }
 
-    /// It tries the servers in turn, a new one for each connection.
+    /// The proxy tries the servers in turn, taking the next one for each connection.
     pub fn start_among(servers: Vec<SocketAddr>, node: Node, proxy: Proxy) -> Self {
         let proxy = Arc::new(Mutex::new(proxy));
         let (pace, mut paces) = watch::channel(Pace::PROMPT);

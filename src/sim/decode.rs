@@ -21,15 +21,36 @@ use envoy_types::pb::{
 use prost::{DecodeError, Message};
 
 use super::Fault;
-use crate::resource::{Key, ResourceType};
+use crate::model::resource::{Key, Resource, ResourceType};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loaded {
     pub body: Bytes,
     pub references: Vec<Key>,
     /// A listener's address, encoded.
-    pub(super) address: Option<Vec<u8>>,
+    pub address: Option<Vec<u8>>,
     pub(super) fault: Option<Fault>,
+    /// The clusters that must exist when it is loaded.
+    pub(super) validated: Vec<Key>,
+}
+
+impl Loaded {
+    /// The clusters that this resource routes to directly.
+    pub fn clusters(&self) -> impl Iterator<Item = &Key> {
+        self.references.iter().filter(|key| key.ty == ResourceType::Cluster)
+    }
+
+    /// Whether this is the given resource, ignoring a `validate_clusters` that the server added to a route table.
+    pub fn is(&self, resource: &Resource) -> bool {
+        let plain = |body: &[u8]| {
+            RouteConfiguration::decode(body)
+                .map(|table| RouteConfiguration { validate_clusters: None, ..table })
+        };
+        self.body == resource.body
+            || (resource.key.ty == ResourceType::Routes
+                && !self.validated.is_empty()
+                && plain(&self.body) == plain(&resource.body))
+    }
 }
 
 /// Runtime layers and extension configs both start with their name.
@@ -44,7 +65,7 @@ pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), De
     let name = match ty {
         ResourceType::Cluster => load_cluster(cluster::Cluster::decode(&*body)?, &mut loaded),
         ResourceType::Listener => load_listener(listener::Listener::decode(&*body)?, &mut loaded)?,
-        ResourceType::Routes => load_routes(RouteConfiguration::decode(&*body)?, &mut loaded),
+        ResourceType::Routes => load_routes(RouteConfiguration::decode(&*body)?, false, &mut loaded),
         ResourceType::Endpoints => ClusterLoadAssignment::decode(&*body)?.cluster_name,
         ResourceType::Runtime | ResourceType::Extension => Named::decode(&*body)?.name,
     };
@@ -93,7 +114,7 @@ fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<St
             Some(RouteSpecifier::Rds(rds)) => {
                 loaded.references.push(Key::new(ResourceType::Routes, rds.route_config_name));
             }
-            Some(RouteSpecifier::RouteConfig(routes)) => _ = load_routes(routes, loaded),
+            Some(RouteSpecifier::RouteConfig(routes)) => _ = load_routes(routes, true, loaded),
             _ => {}
         }
         for filter in manager.http_filters {
@@ -105,7 +126,8 @@ fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<St
     Ok(listener.name)
 }
 
-fn load_routes(routes: RouteConfiguration, loaded: &mut Loaded) -> String {
+fn load_routes(routes: RouteConfiguration, is_inline: bool, loaded: &mut Loaded) -> String {
+    let validates = routes.validate_clusters.map_or(is_inline, |set| set.value);
     for route in routes.virtual_hosts.into_iter().flat_map(|host| host.routes) {
         let Some(Action::Route(action)) = route.action else { continue };
         let clusters = match action.cluster_specifier {
@@ -115,7 +137,10 @@ fn load_routes(routes: RouteConfiguration, loaded: &mut Loaded) -> String {
             }
             _ => Vec::new(),
         };
-        loaded.references.extend(clusters.into_iter().map(|name| Key::new(ResourceType::Cluster, name)));
+        for key in clusters.into_iter().map(|name| Key::new(ResourceType::Cluster, name)) {
+            loaded.validated.extend(validates.then(|| key.clone()));
+            loaded.references.push(key);
+        }
     }
     routes.name
 }

@@ -16,7 +16,7 @@ use envoy_types::pb::{
     },
 };
 
-use crate::resource::ResourceType;
+use crate::model::resource::ResourceType;
 
 /// The node of an Envoy.
 pub fn node(namespace: &str, id: &str, labels: &[(&str, &str)]) -> Node {
@@ -95,7 +95,7 @@ pub struct Update {
     pub ty: ResourceType,
     pub version: String,
     pub nonce: String,
-    /// Each with its own version, which is empty in state-of-the-world.
+    /// The resources, each with its own version. The versions are empty in state-of-the-world.
     pub resources: Vec<(String, Bytes)>,
     pub removed: Vec<String>,
 }

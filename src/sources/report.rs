@@ -1,17 +1,15 @@
-//! The third source: control planes that say by themselves what their proxies have acknowledged.
+//! The report source: control planes that tell rollcall what their proxies have ACKed.
 //!
-//! [`Reports`] turns their requests into what the ledger takes, with no I/O and no clock. [`service`]
-//! carries the bytes.
+//! [`Reports`] turns their requests into ACK states for the ledger. The server's gRPC service carries the requests.
 
 mod fleet;
+mod grace_queue;
 pub mod limits;
 mod members;
 mod objects;
-mod parking;
-mod place;
+mod position;
 mod reporter;
-mod request;
-pub mod service;
+pub(crate) mod request;
 mod version;
 mod versions;
 
@@ -24,20 +22,19 @@ use std::{
 
 use self::{
     fleet::Fleet,
-    limits::{Limits, Refusal},
-    objects::Object,
-    parking::Parking,
+    grace_queue::GraceQueue,
+    limits::{Limits, ReportError},
+    objects::TrackedObject,
     reporter::Reporter,
     request::{Batch, Hello},
 };
-pub use self::{members::Ending, objects::Sighting};
+pub use self::{members::Ending, objects::ObservedObject};
 use crate::{
-    ledger::{Ledger, ObjectId},
-    proto::report::ReportRequest,
-    verdict::Validation,
+    model::{proto::report::ReportRequest, source::Source, status::Validation, timers::Timers},
+    rollout::ledger::{Ledger, ObjectId},
 };
 
-pub const SOURCE: &str = "report";
+pub const SOURCE: &str = Source::Report.name();
 
 type Uid = Arc<str>;
 /// The name of a reporter, a proxy or a kind.
@@ -56,16 +53,16 @@ pub struct Reports {
     /// The streams that may still send.
     open: BTreeSet<ReporterId>,
     reporters: BTreeMap<ReporterId, Reporter>,
-    parking: Parking,
+    grace_queue: GraceQueue,
     /// One for each tracked kind, by `plural.group`.
     fleets: BTreeMap<Id, Fleet>,
-    objects: HashMap<Uid, Object>,
+    objects: HashMap<Uid, TrackedObject>,
     /// The objects of each kind, and which of them are deleted.
     uids: HashMap<Id, BTreeSet<Uid>>,
     deleted: HashMap<Id, BTreeSet<ObjectId>>,
-    /// Objects that `flush` has yet to judge, now or at some time.
+    /// Objects that `flush` has yet to judge.
     stale: BTreeSet<Uid>,
-    timers: BTreeSet<(Instant, Uid)>,
+    timers: Timers<Uid>,
     validations: Vec<(Uid, i64, Validation)>,
 }
 
@@ -105,8 +102,8 @@ impl Reports {
         }
     }
 
-    /// Makes room for a stream, which must be ended with [`Reports::end`].
-    pub fn open(&mut self) -> Result<ReporterId, Refusal> {
+    /// Adds a stream, which must be ended with [`Reports::end`].
+    pub fn open(&mut self) -> Result<ReporterId, ReportError> {
         limits::within(self.open.len() + 1, limits::MAX_REPORTERS, "streams")?;
         self.last_id += 1;
         self.open.insert(ReporterId(self.last_id));
@@ -121,20 +118,24 @@ impl Reports {
         request: &ReportRequest,
         ledger: &mut Ledger,
         now: Instant,
-    ) -> Result<Vec<ReporterId>, Refusal> {
+    ) -> Result<Vec<ReporterId>, ReportError> {
         let (hello, batch) =
             self.read(id, request).inspect_err(|_| self.end(id, Ending::Broken, ledger, now))?;
-        let replaced = hello.map(|hello| self.greet(id, &hello, ledger, now)).unwrap_or_default();
+        let replaced = hello.map(|hello| self.handle_hello(id, &hello, ledger, now)).unwrap_or_default();
         self.apply(id, batch, request.synced, ledger, now);
         Ok(replaced)
     }
 
-    fn read(&mut self, id: ReporterId, request: &ReportRequest) -> Result<(Option<Hello>, Batch), Refusal> {
+    fn read(
+        &mut self,
+        id: ReporterId,
+        request: &ReportRequest,
+    ) -> Result<(Option<Hello>, Batch), ReportError> {
         if !self.open.contains(&id) {
-            return Err(Refusal::Replaced);
+            return Err(ReportError::Replaced);
         }
         let hello = request.hello.as_ref().map(Hello::read).transpose()?;
-        let malformed = |why: &str| Err(Refusal::Malformed(why.to_owned()));
+        let malformed = |why: &str| Err(ReportError::Malformed(why.to_owned()));
         let batch = match (self.reporters.get_mut(&id), &hello) {
             (None, None) => return malformed("the first request has no hello"),
             (None, Some(hello)) => {
@@ -158,7 +159,7 @@ impl Reports {
         for (uid, observed) in batch.observed {
             let is_known = object(&uid).is_some();
             self.stale.extend((is_known && was_synced).then(|| uid.clone()));
-            // Nothing would ever clear away the deletion of an object that we do not follow.
+            // Nothing would ever remove the record of a deletion of an object that we do not follow.
             if is_known || observed.generation.is_some() {
                 reporter.observed.insert(uid, observed);
             } else {
@@ -166,35 +167,41 @@ impl Reports {
             }
         }
 
-        let places = reporter.admit(batch.places, &batch.gone, synced);
+        let positions = reporter.admit(batch.positions, &batch.gone, synced);
         for (_, fleet) in self.fleets.iter_mut().filter(|(kind, _)| kinds.contains(*kind)) {
-            places.iter().filter(|(_, place)| place.has_target()).for_each(|(proxy, _)| fleet.welcome(proxy));
+            positions
+                .iter()
+                .filter(|(_, position)| position.has_target())
+                .for_each(|(proxy, _)| fleet.note_reconnected(proxy));
         }
-        let answered = places.iter().filter(|(_, place)| place.has_answered());
-        let answered: Vec<_> = answered.map(|(proxy, _)| proxy.clone()).collect();
-        reporter.place(places, ledger, now, |ledger, uid, hold, streams| {
+        let answered = positions.iter().filter(|(_, position)| position.has_answered());
+        let mut answered: Vec<_> = answered.map(|(proxy, _)| proxy.clone()).collect();
+        reporter.position(positions, ledger, now, |ledger, uid, state, streams| {
             let Some(object) = object(uid) else { return };
-            object.report(hold, streams, ledger);
-            if object.is_served_by(hold) || self.fleets[&object.kind].short.contains_key(uid) {
+            object.report(state, streams, ledger);
+            if object.is_served_by(state) || self.fleets[&object.kind].short.contains_key(uid) {
                 self.stale.insert(uid.clone());
             }
         });
         if synced && !was_synced {
             self.note_synced(id);
         }
-        self.park(id, batch.gone, now + self.grace, ledger);
+        self.note_shared_ids(id, &batch.gone, ledger, now);
+        self.start_grace(id, batch.gone, now + self.grace, ledger);
+        // Where proxies share an id, the one that has answered may not be the one that left.
+        answered.retain(|proxy| !ledger.lacks_streams(proxy));
         let released =
-            self.parking.reclaim(&answered, |other| self.reporters[&other].kinds.is_subset(&kinds));
+            self.grace_queue.reclaim(&answered, |other| self.reporters[&other].kinds.is_subset(&kinds));
         self.release(released, ledger);
     }
 
     /// Tells the ledger what follows from all that has come in, and from the time. Returns the new
     /// findings, each with its UID and generation.
     pub fn flush(&mut self, ledger: &mut Ledger, now: Instant) -> Vec<(Arc<str>, i64, Validation)> {
-        let expired = self.parking.expire(now);
+        let expired = self.grace_queue.expire(now);
         self.release(expired, ledger);
-        while self.timers.first().is_some_and(|(at, _)| *at <= now) {
-            self.stale.extend(self.timers.pop_first().map(|(_, uid)| uid));
+        while let Some((_, uid)) = self.timers.pop_due(now) {
+            self.stale.insert(uid);
         }
         let mut stale = mem::take(&mut self.stale);
         for uid in &stale {
@@ -215,6 +222,6 @@ impl Reports {
     /// When `flush` next has something to do by itself.
     pub fn deadline(&self) -> Option<Instant> {
         let fleets = self.fleets.values().filter_map(|fleet| fleet.wake);
-        fleets.chain(self.parking.deadline()).chain(self.timers.first().map(|(at, _)| *at)).min()
+        fleets.chain(self.grace_queue.deadline()).chain(self.timers.deadline()).min()
     }
 }

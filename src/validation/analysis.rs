@@ -1,7 +1,7 @@
 //! Checks Istio's objects against each other and against Services, Pods and Namespaces.
 //!
-//! An analyzer judges one object, and sees the others only through a view that notes what it looked
-//! up. A change marks those that looked where it happened, and only they run again.
+//! An analyzer checks one object. It reads other objects only through a `View`, which records each lookup. When an
+//! object changes, only the analyzers that looked it up run again.
 
 mod analyzers;
 mod dependents;
@@ -10,12 +10,10 @@ mod istio;
 mod key;
 mod kubernetes;
 mod labels;
-pub(crate) mod listing;
 mod object;
 mod publisher;
-mod slim;
+pub(crate) mod slim;
 mod view;
-pub mod watch;
 mod workloads;
 
 use std::{
@@ -33,9 +31,10 @@ pub use self::{
     object::{Id, Object, Unreadable},
     publisher::{Outcome, Publisher},
 };
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 
 pub const DEFAULT_ISTIO_NAMESPACE: &str = "istio-system";
+pub const DEFAULT_CLUSTER_DOMAIN: &str = "cluster.local";
 const MAX_FINDINGS: usize = 50;
 
 /// The objects of one cluster, and what is wrong with those of Istio.
@@ -73,9 +72,9 @@ pub struct Examined {
 }
 
 impl Analysis {
-    pub fn new(istio_namespace: &str) -> Self {
+    pub fn new(istio_namespace: &str, cluster_domain: &str) -> Self {
         Self {
-            store: Store::new(istio_namespace),
+            store: Store::new(istio_namespace, cluster_domain),
             numbers: HashMap::new(),
             subjects: HashMap::new(),
             next_number: 0,
@@ -135,7 +134,7 @@ impl Analysis {
         self.stale.extend(self.dependents.of_workloads(&touched.workloads, &self.store.workloads));
     }
 
-    /// Runs the analyzers that the changes since the last call concern.
+    /// Runs the analyzers that are affected by the changes since the last call.
     pub fn examine(&mut self) -> Examined {
         let runs = self.stale.len();
         for task in mem::take(&mut self.stale) {
@@ -168,8 +167,8 @@ impl Analysis {
 
     fn found(&self, id: &Id) -> Vec<Found> {
         let Some(Subject { object, runs }) = self.subject(id) else { return Vec::new() };
-        let mut found: Vec<_> = (runs.iter().flat_map(|run| &run.found).cloned())
-            .chain(analyzers::malformed(object))
+        let mut found: Vec<_> = (analyzers::own_faults(object).into_iter())
+            .chain(runs.iter().flat_map(|run| &run.found).cloned())
             .filter(|found| !object.suppresses(found.finding.code))
             .collect();
         found.sort_by_key(|found| found.finding.level);

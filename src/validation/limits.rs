@@ -2,9 +2,10 @@
 
 use serde_json::Value as Json;
 
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 
-/// Envoy's own parsers stop at 100 nested messages.
+/// Envoy's own parsers stop at 100 nested messages. This must stay below the depth at which `kubernetes::nesting`
+/// cuts an object, so that a spec which was cut is never valid.
 const MAX_DEPTH: usize = 100;
 /// More than the API server stores in one object, so only files can reach it.
 const MAX_BYTES: usize = 16 << 20;

@@ -3,6 +3,7 @@
 mod document;
 mod node;
 mod scalar;
+pub(crate) mod template;
 mod walk;
 mod yaml;
 
@@ -12,7 +13,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use self::node::Node;
 pub use self::{document::Document, walk::files};
+use crate::{
+    model::finding::Finding,
+    validation::envoy::{Bootstrap, Schema},
+};
 
 const MAX_FILE_BYTES: usize = 32 << 20;
 
@@ -47,6 +53,19 @@ pub enum ReadError {
 
 /// Parses YAML or JSON. Lists are opened, and empty documents left out.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
+    documents(bytes).map_err(|error| template::explain(error, bytes))
+}
+
+fn documents(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
+    let mut documents = Vec::new();
+    for root in roots(bytes)? {
+        document::collect(&root, &mut documents)?;
+    }
+    documents.last().map_or(Ok(()), Document::check_complete)?;
+    Ok(documents)
+}
+
+fn roots(bytes: &[u8]) -> Result<Vec<Node>, ParseError> {
     if bytes.len() > MAX_FILE_BYTES {
         let cause = format!("the file is larger than {} MiB; split it", MAX_FILE_BYTES >> 20);
         return Err(ParseError::new("TooLarge", 1, cause));
@@ -56,21 +75,46 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
         let line = text[..offset].matches('\n').count() + 1;
         return Err(ParseError::syntax(line, "this is not UTF-8 text; save the file as UTF-8"));
     }
-    let mut documents = Vec::new();
-    for root in yaml::parse(&text)? {
-        document::collect(&root, &mut documents)?;
-    }
-    documents.last().map_or(Ok(()), Document::check_complete)?;
-    Ok(documents)
+    yaml::parse(&text)
+}
+
+fn parse_bootstrap(schema: &Schema, bytes: &[u8]) -> Result<Bootstrap, ParseError> {
+    let refuse =
+        |line, cause: &str| ParseError::new("Bootstrap", line, format!("not an Envoy bootstrap: {cause}"));
+    let mut roots =
+        roots(bytes)?.into_iter().map(|root| (root.to_json(), root)).filter(|(json, _)| !json.is_null());
+    let (json, root) = roots.next().ok_or_else(|| refuse(1, "the file is empty"))?;
+    let bootstrap = Bootstrap::read(schema, &json).map_err(|Finding { path, cause, .. }| {
+        refuse(root.line_of(&path), &if path.is_empty() { cause } else { format!("{path}: {cause}") })
+    })?;
+    roots
+        .next()
+        .map_or(Ok(bootstrap), |(_, second)| Err(refuse(second.line, "a second document starts here")))
 }
 
 pub fn read(path: &Path) -> Result<Vec<Document>, ReadError> {
-    let file = File::open(path).map_err(|cause| ReadError::Io { path: path.to_owned(), cause })?;
-    read_from(file, path)
+    read_from(open(path)?, path)
 }
 
 /// Reads an open stream, which errors will call `path`.
 pub fn read_from(stream: impl Read, path: &Path) -> Result<Vec<Document>, ReadError> {
+    read_with(stream, path, parse)
+}
+
+/// Reads a file that holds one Envoy bootstrap.
+pub fn read_bootstrap(schema: &Schema, path: &Path) -> Result<Bootstrap, ReadError> {
+    read_with(open(path)?, path, |bytes| parse_bootstrap(schema, bytes))
+}
+
+fn open(path: &Path) -> Result<File, ReadError> {
+    File::open(path).map_err(|cause| ReadError::Io { path: path.to_owned(), cause })
+}
+
+fn read_with<T>(
+    stream: impl Read,
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, ParseError>,
+) -> Result<T, ReadError> {
     let mut bytes = Vec::new();
     let mut bounded = stream.take(MAX_FILE_BYTES as u64 + 1);
     bounded.read_to_end(&mut bytes).map_err(|cause| ReadError::Io { path: path.to_owned(), cause })?;

@@ -3,11 +3,11 @@
 mod compile;
 pub mod crd;
 mod entry;
-mod limits;
 mod selector;
+mod undeliverable;
 mod validated;
 
 pub use self::{
-    compile::{Compiled, compile, missing_references},
+    compile::{Compiled, compile, compile_against, missing_references, missing_references_against},
     validated::Validated,
 };

@@ -1,4 +1,4 @@
-# Prometheus rules for rollcall. The chart's PrometheusRule is made from this file, and docs/alerts.md has the runbooks.
+# Prometheus rules for rollcall. The chart's PrometheusRule is made from this file, and docs/reference/monitoring.md has the runbooks.
 # Only the leader exports figures about objects. `max` drops the pod's labels, so an alert outlasts a handover.
 groups:
 - name: rollcall
@@ -11,7 +11,7 @@ groups:
       summary: Config was refused, and the proxies do not run what the cluster says.
       description: '{{ $labels.kind }} objects that are {{ $labels.reason }}: {{ $value }}. `rollcall status -A` names them.'
 
-  # An edit that renames a route table takes Envoy's drain time, which is 10 minutes by default.
+  # Deleting a listener's object takes Envoy's drain time, which is 10 minutes by default.
   - alert: RollcallRolloutStuck
     expr: max by (kind) (rollcall_oldest_pending_seconds) > 15 * 60
     for: 1m
@@ -48,3 +48,11 @@ groups:
     annotations:
       summary: The API server refuses rollcall's status writes.
       description: '{{ $value | humanizePercentage }} of status writes fail, so conditions are out of date.'
+
+  - alert: RollcallStoreFailing
+    expr: max(rollcall_unstored_objects) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: rollcall cannot store the generations that a restart falls back to.
+      description: 'Objects whose generations are not stored: {{ $value }}. The log of the leader has the cause.'

@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Reconciled")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.reason=="Warnings")].status
+      name: Warnings
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -31,6 +31,21 @@ true
 {{ .Values.istio.meshRootNamespace | default .Release.Namespace }}
 {{- end }}
 
+{{/* As a JSON list. */}}
+{{- define "rollcall.istiodServices" -}}
+{{- $service := .Values.istio.service -}}
+{{ ternary (list $service) $service (kindIs "string" $service) | toJson }}
+{{- end }}
+
+{{- define "rollcall.istiodConfigMap" -}}
+{{ .Values.istio.caConfigMap | default "istio-ca-root-cert" }}
+{{- end }}
+
+{{/* Not empty if the cluster has ValidatingAdmissionPolicy. */}}
+{{- define "rollcall.hasAdmissionPolicies" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
+{{- end }}
+
 {{- define "rollcall.ipFamily" -}}
 {{- if .Values.ipFamily -}}
 {{ .Values.ipFamily }}
@@ -57,11 +72,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: server
 {{- end }}
 
-{{/* Takes the root and a component. A sidecar would hide who calls, and would keep a Job from ending. */}}
+{{/* Takes the root and a component. A sidecar or a ztunnel would hide who calls, and a sidecar would keep a Job from ending. */}}
 {{- define "rollcall.podMetadata" -}}
 {{- $root := first . -}}
 {{- $own := set (include "rollcall.labels" $root | fromYaml) "app.kubernetes.io/component" (last .) -}}
-labels: {{- merge $own $root.Values.podLabels (dict "sidecar.istio.io/inject" "false") | toYaml | nindent 2 }}
+labels: {{- merge $own $root.Values.podLabels (dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none") | toYaml | nindent 2 }}
 {{- with $root.Values.podAnnotations }}
 annotations: {{- toYaml . | nindent 2 }}
 {{- end }}

@@ -19,19 +19,20 @@
   resources: ["*{{ $suffix }}"]
   verbs: [{{ $verbs }}]
 {{- end }}
+{{- if ((first .).Values.gatewayApi).enabled }}
+{{- $routes := list "gateways" "httproutes" "grpcroutes" "tcproutes" "tlsroutes" "udproutes" }}
+{{- $policies := list "backendtrafficpolicies" "clienttrafficpolicies" "envoyextensionpolicies" "envoypatchpolicies" "securitypolicies" }}
+{{- range $group, $kinds := dict "gateway.networking.k8s.io" $routes "gateway.envoyproxy.io" $policies }}
+- {apiGroups: [{{ $group }}], resources: [{{ join (print $suffix ", ") $kinds }}{{ $suffix }}], verbs: [{{ $verbs }}]}
+{{- end }}
+{{- end }}
 {{- end }}
 
-{{/* Takes the root and verbs: a rule for each beacon that the servers write. */}}
+{{/* Takes a list of the beacons' resources, and verbs: a rule for each. */}}
 {{- define "rollcall.beaconRules" -}}
-{{- $verbs := last . }}
-{{- with (first .).Values.istio }}
-- {apiGroups: [telemetry.istio.io], resources: [telemetries], resourceNames: [rollcall-beacon], verbs: [{{ $verbs }}]}
-{{- if .ambient }}
-- {apiGroups: [security.istio.io], resources: [authorizationpolicies], resourceNames: [rollcall-beacon], verbs: [{{ $verbs }}]}
-{{- end }}
-{{- if .resend }}
-- {apiGroups: [networking.istio.io], resources: [envoyfilters], resourceNames: [rollcall-beacon], verbs: [{{ $verbs }}]}
-{{- end }}
+{{- $groups := dict "telemetries" "telemetry" "authorizationpolicies" "security" "envoyfilters" "networking" }}
+{{- range first . }}
+- {apiGroups: [{{ get $groups . }}.istio.io], resources: [{{ . }}], resourceNames: [rollcall-beacon], verbs: [{{ last $ }}]}
 {{- end }}
 {{- end }}
 

@@ -1,6 +1,10 @@
 {{- define "rollcall.clean.clusterRules" }}
 {{- include "rollcall.kindRules" (list . "" "get, list") }}
 {{- include "rollcall.kindRules" (list . "/status" "patch") }}
+{{- if (.Values.gatewayApi).enabled }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [delete]}
+- {apiGroups: ["", discovery.k8s.io], resources: [services, endpointslices], resourceNames: [rollcall-beacon], verbs: [delete]}
+{{- end }}
 {{- end }}
 
 {{- /* The release's own account and roles are gone by the time that this runs, so it brings its own. */}}
@@ -21,8 +25,8 @@ metadata:
 {{- include "rollcall.grant" (merge (dict "role" "clean-wait" "namespace" $root "rules" "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}") $clean) }}
 {{- if .Values.istio.enabled }}
 {{- /* Every beacon, since earlier values may have had the servers write others than the last did. */}}
-{{- $all := dict "Values" (dict "istio" (dict "ambient" true "resend" true)) }}
-{{- include "rollcall.grant" (merge (dict "role" "clean-mesh" "namespace" (include "rollcall.meshRootNamespace" .) "rules" (include "rollcall.beaconRules" (list $all "delete"))) $clean) }}
+{{- $all := list "telemetries" "authorizationpolicies" "envoyfilters" }}
+{{- include "rollcall.grant" (merge (dict "role" "clean-mesh" "rules" (include "rollcall.beaconRules" (list $all "delete"))) $clean) }}
 {{- end }}
 ---
 apiVersion: batch/v1
@@ -50,6 +54,9 @@ spec:
         - --root-namespace={{ $root }}
         {{- if not .Values.istio.enabled }}
         - --skip-istio
+        {{- end }}
+        {{- if not (.Values.gatewayApi).enabled }}
+        - --skip-gateway-api
         {{- end }}
         {{- range .Values.track }}
         - --track={{ . }}

@@ -60,20 +60,39 @@ spec:
         {{- range .Values.track }}
         - --track={{ . }}
         {{- end }}
+        {{- if (.Values.gatewayApi).enabled }}
+        - --gateway-api
+        {{- end }}
         {{- if .Values.status.kstatus }}
         - --kstatus
         {{- end }}
         {{- with .Values.istio }}
         {{- if .enabled }}
-        - --istiod-service={{ $.Release.Namespace }}/{{ .service }}
+        {{- range include "rollcall.istiodServices" $ | fromJsonArray }}
+        - --istiod-service={{ $.Release.Namespace }}/{{ . }}
+        {{- end }}
         - --istiod-token-file=/var/run/secrets/rollcall/istio-token
+        {{- if .clusterTrustBundle }}
+        - --istiod-ca-file=/var/run/secrets/rollcall/istio-root-cert.pem
+        {{- else }}
+        - --istiod-ca-configmap={{ include "rollcall.istiodConfigMap" $ }}
+        {{- end }}
+        {{- with .serverName }}
+        - --istiod-server-name={{ . }}
+        {{- end }}
         - --istio-namespace={{ include "rollcall.meshRootNamespace" $ }}
-        - --istio-revision={{ join "," .revisions }}
+        - --cluster-domain={{ $.Values.clusterDomain }}
+        {{- with .revisions }}
+        - --istio-revision={{ join "," . }}
+        {{- end }}
+        {{- range .ignoreProxies }}
+        - --ignore-proxies={{ . }}
+        {{- end }}
         {{- if .readOnly }}
         - --istio-read-only
         {{- end }}
-        {{- if .resend }}
-        - --istio-resend
+        {{- if not .resend }}
+        - --istio-resend=false
         {{- end }}
         {{- end }}
         {{- end }}
@@ -123,7 +142,10 @@ spec:
           sources:
           - serviceAccountToken: {path: token, audience: rollcall, expirationSeconds: 3600}
           {{- if .Values.istio.enabled }}
-          - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 3600}
+          - serviceAccountToken: {path: istio-token, audience: {{ .Values.istio.audience | default "istio-ca" | quote }}, expirationSeconds: 3600}
+          {{- with .Values.istio.clusterTrustBundle }}
+          - clusterTrustBundle: {path: istio-root-cert.pem, name: {{ quote . }}}
+          {{- end }}
           {{- end }}
       {{- with .Values.extraVolumes }}
       {{- toYaml . | nindent 6 }}

@@ -15,6 +15,10 @@
 {{- if .Values.istio.enabled }}
 - {apiGroups: [""], resources: [services, pods, namespaces], verbs: [list, watch]}
 {{- end }}
+{{- if (.Values.gatewayApi).enabled }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
+{{- end }}
 {{- end }}
 
 {{- define "rollcall.server.stateRules" }}
@@ -25,7 +29,9 @@
 {{- define "rollcall.server.istiodRules" }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-ca-root-cert], verbs: [get]}
+{{- if not .Values.istio.clusterTrustBundle }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "rollcall.istiodConfigMap" . | quote }}], verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{- if include "rollcall.deployed" . }}
@@ -41,8 +47,5 @@ metadata:
 {{- include "rollcall.grant" (merge (dict "role" "state" "namespace" (include "rollcall.rootNamespace" .) "rules" (include "rollcall.server.stateRules" .)) $server) }}
 {{- if .Values.istio.enabled }}
 {{- include "rollcall.grant" (merge (dict "role" "istiod" "namespace" .Release.Namespace "rules" (include "rollcall.server.istiodRules" .)) $server) }}
-{{- if not .Values.istio.readOnly }}
-{{- include "rollcall.grant" (merge (dict "role" "beacon" "namespace" (include "rollcall.meshRootNamespace" .) "rules" (include "rollcall.beaconRules" (list . "create, patch"))) $server) }}
-{{- end }}
 {{- end }}
 {{- end }}

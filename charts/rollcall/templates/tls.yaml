@@ -14,6 +14,8 @@ spec:
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef: {{ toJson .Values.tls.certManager.issuerRef }}
+{{- else if not (lookup "v1" "Service" "default" "kubernetes") }}
+{{- include "rollcall.certsJob" . }}
 {{- else }}
 {{- /*
 What the cluster already has is kept, or each upgrade would lock out every proxy. Nothing renews the serving certificate
@@ -33,7 +35,6 @@ between upgrades, so it lasts as long as the CA, whose key is no harder to reach
 {{- $new := genSignedCertWithKey $name nil $dnsNames $days $ca (genPrivateKey "ecdsa") }}
 {{- $serving = dict "data" (dict "tls.crt" (b64enc $new.Cert) "tls.key" (b64enc $new.Key)) }}
 {{- end }}
-# Under `helm template` this CA is new each time. Set tls.existingSecret or tls.certManager.issuerRef there.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use serde_json::{Value, json};
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::access::tls::server_name;
+use crate::server::auth::tls::server_name;
 
 const TYPES: &str = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3";
 

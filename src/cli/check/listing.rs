@@ -13,13 +13,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
-use super::{
-    Object,
-    slim::{Kind, PAGE_SIZE, Slim},
-};
 use crate::{
-    cluster::{list, status_code},
-    istio,
+    kubernetes::{list, status_code},
+    model::istio_kinds,
+    validation::analysis::{
+        Object,
+        slim::{Kind, PAGE_SIZE, Slim},
+    },
 };
 
 /// The kinds of Istio's whose objects can give another object a finding, or take one away.
@@ -39,7 +39,7 @@ pub(crate) async fn objects(client: &Client) -> anyhow::Result<Vec<Object>> {
     objects.extend(built_in::<Service>(client).await?);
     objects.extend(built_in::<Pod>(client).await?);
     for kind in ISTIO_KINDS {
-        let resource = istio::kinds::named(kind).api_resource();
+        let resource = istio_kinds::named(kind).api_resource();
         objects.extend(custom(client, &resource, |json| Object::istio(&json, "default")).await?);
     }
     Ok(objects)

@@ -1,14 +1,20 @@
-//! Reads the part of a cluster that the files can bear on.
+//! Reads what the files may affect in a cluster, and has the cluster judge them.
 
 use std::convert::identity;
 
 use anyhow::Context as _;
 
-use super::{Cluster, Source};
-use crate::{analysis::listing, cluster::Access, manifest::Document, object::XDS_CONFIG};
+use super::{Cluster, InputFile, dry_run};
+use crate::{
+    cli::check::listing, kubernetes::Access, model::object::XDS_CONFIG, validation::manifest::Document,
+};
 
-/// Also gives the namespace of the kubeconfig's context.
-pub(super) fn read(access: &Access, sources: &[Source]) -> anyhow::Result<(Cluster, String)> {
+/// `namespace` is for objects that name none. Also returns the namespace of the kubeconfig's context.
+pub(super) fn read(
+    access: &Access,
+    sources: &[InputFile],
+    namespace: Option<&str>,
+) -> anyhow::Result<(Cluster, String)> {
     let documents = || sources.iter().flat_map(|source| source.documents.iter().flatten());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let client = access.client().await.context("--cluster needs access to Kubernetes")?;
@@ -19,6 +25,8 @@ pub(super) fn read(access: &Access, sources: &[Source]) -> anyhow::Result<(Clust
         if !documents().all(Document::is_xdsconfig) {
             cluster.objects = listing::objects(&client).await?;
         }
+        cluster.dry_runs =
+            dry_run::all(&client, documents(), namespace.unwrap_or(client.default_namespace())).await;
         Ok((cluster, client.default_namespace().to_owned()))
     })
 }

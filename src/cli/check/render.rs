@@ -1,7 +1,12 @@
 //! Prints a report for people or for programs.
 
 use super::{Entry, Format, Report};
-use crate::{finding::Level, text::steers};
+use crate::model::{
+    finding::{Level, quote},
+    text::{self, steers},
+};
+
+const MAX_TYPES: usize = 5;
 
 impl Report {
     pub fn render(&self, format: Format) -> String {
@@ -13,6 +18,27 @@ impl Report {
             }
         };
         lines.iter().map(|line| printable(line) + "\n").collect()
+    }
+
+    /// A sentence that names what the findings do not cover, if there is anything.
+    pub fn not_checked(&self) -> Option<String> {
+        let mut parts = Vec::new();
+        if self.lacks_cluster {
+            parts.push("the rest of what Istio's webhook refuses (add --cluster)".to_owned());
+        }
+        let dry_runs = self.skipped_dry_runs.iter();
+        parts.extend(
+            dry_runs
+                .map(|(reason, count)| format!("{} by dry run, since {reason}", counted(*count, "object"))),
+        );
+        if !self.unchecked_types.is_empty() {
+            let first: Vec<_> = self.unchecked_types.iter().take(MAX_TYPES).map(|name| quote(name)).collect();
+            parts.push(format!(
+                "patches' content of type {}",
+                text::names(&first, self.unchecked_types.len() as u64)
+            ));
+        }
+        (!parts.is_empty()).then(|| printable(&format!("Not checked: {}.", parts.join("; "))))
     }
 
     fn summary(&self) -> String {
@@ -27,8 +53,9 @@ impl Report {
                 format!("{} and {}", counted(xdsconfigs, "XdsConfig"), counted(istio, "Istio object"))
             }
         };
+        let unchecked = self.not_checked().map(|sentence| format!(" {sentence}")).unwrap_or_default();
         format!(
-            "Checked {checked} in {}: {}, {}.{skipped}",
+            "Checked {checked} in {}: {}, {}.{skipped}{unchecked}",
             counted(self.files, "file"),
             counted(self.count(Level::Error), "error"),
             counted(self.count(Level::Warning), "warning"),

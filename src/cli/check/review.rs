@@ -1,17 +1,21 @@
 //! Judges a set of parsed files together.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::{istio, xdsconfigs};
+use super::{DryRun, istio, xdsconfigs};
 use crate::{
-    analysis::{Id, Object},
-    envoy::Schema,
-    finding::{Finding, Level},
-    manifest::{Document, ParseError},
+    model::finding::{Finding, Level},
+    validation::{
+        analysis::{Id, Object},
+        envoy::{Bootstrap, Schema},
+        manifest::{Document, ParseError, template},
+    },
 };
 
-pub struct Source {
+pub struct InputFile {
     pub file: String,
     pub documents: Result<Vec<Document>, ParseError>,
 }
@@ -22,13 +26,16 @@ pub struct Setting<'a> {
     pub namespace: &'a str,
     pub root_namespace: &'a str,
     pub istio_namespace: &'a str,
+    pub cluster_domain: &'a str,
 }
 
-/// What a cluster holds already. An object in the files replaces its namesake.
+/// What a cluster holds already. An object in the files replaces the one of the same name.
 #[derive(Default)]
 pub struct Cluster {
     pub objects: Vec<Object>,
     pub xdsconfigs: Vec<Json>,
+    /// What its API server says of the files' objects.
+    pub dry_runs: HashMap<Id, DryRun>,
 }
 
 /// A finding and its place. For one about a whole file, `kind`, `namespace` and `name` are empty.
@@ -63,6 +70,12 @@ pub struct Report {
     pub istio_objects: usize,
     /// Objects that were neither checked nor of use in checking others.
     pub skipped: usize,
+    /// Whether there are Istio objects, and no cluster was asked about them.
+    pub lacks_cluster: bool,
+    /// How many objects had no dry run, by the reason.
+    pub skipped_dry_runs: BTreeMap<String, usize>,
+    /// Types in `EnvoyFilter` patches that Envoy's schema lacks.
+    pub unchecked_types: BTreeSet<String>,
 }
 
 impl Report {
@@ -93,22 +106,63 @@ impl Placed<'_> {
     }
 }
 
-pub fn review(schema: &Schema, sources: &[Source], setting: Setting, cluster: Option<Cluster>) -> Report {
+pub fn review(schema: &Schema, sources: &[InputFile], setting: Setting, cluster: Option<Cluster>) -> Report {
+    review_against(schema, sources, setting, cluster, None)
+}
+
+/// Like `review`, for proxies that are known to have this bootstrap.
+pub fn review_against(
+    schema: &Schema,
+    sources: &[InputFile],
+    setting: Setting,
+    cluster: Option<Cluster>,
+    bootstrap: Option<&Bootstrap>,
+) -> Report {
     let mut report = Report { files: sources.len(), ..Report::default() };
     report.entries.extend(sources.iter().filter_map(about_file));
     let (configs, others): (Vec<_>, Vec<_>) = (sources.iter())
-        .flat_map(|Source { file, documents }| {
+        .flat_map(|InputFile { file, documents }| {
             documents.iter().flatten().map(|document| Placed { file, document })
         })
         .partition(|placed| placed.document.is_xdsconfig());
-    let (live_objects, live_configs) = cluster.map(|cluster| (cluster.objects, cluster.xdsconfigs)).unzip();
-    xdsconfigs::review(schema, &configs, &live_configs.unwrap_or_default(), setting, &mut report);
-    istio::review(&others, live_objects, setting, &mut report);
+    let is_offline = cluster.is_none();
+    let Cluster { objects, xdsconfigs: live_configs, dry_runs } = cluster.unwrap_or_default();
+    xdsconfigs::review(schema, &configs, &live_configs, setting, bootstrap, &mut report);
+    istio::review(&others, (!is_offline).then_some(objects), &dry_runs, setting, &mut report);
+    report.lacks_cluster = is_offline && report.istio_objects > 0;
+    add_dry_runs(configs.iter().chain(&others), dry_runs, setting.namespace, &mut report);
+    // A template is valid YAML if its actions are in quotes.
+    for entry in report.entries.iter_mut().filter(|entry| !entry.kind.is_empty()) {
+        if template::has_action(&entry.message) {
+            entry.message =
+                format!("{}; if this is a Helm template, {}", entry.message, template::RENDER_ADVICE);
+        }
+    }
     report.entries.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
     report
 }
 
-fn about_file(Source { file, documents }: &Source) -> Option<Entry> {
+fn add_dry_runs<'a>(
+    documents: impl DoubleEndedIterator<Item = &'a Placed<'a>>,
+    mut dry_runs: HashMap<Id, DryRun>,
+    namespace: &str,
+    report: &mut Report,
+) {
+    // A dry run is of an object's last definition. Gateway API also has a kind named Gateway.
+    let is_tried = |placed: &&Placed| {
+        placed.document.is_xdsconfig() || placed.document.api_version.contains(".istio.io/")
+    };
+    for placed in documents.rev().filter(is_tried) {
+        let id = Id::of(&placed.document.value, namespace);
+        match dry_runs.remove(&id) {
+            Some(DryRun::Refused(finding)) => report.entries.push(placed.entry(&id, &finding)),
+            Some(DryRun::Skipped(reason)) => *report.skipped_dry_runs.entry(reason).or_default() += 1,
+            Some(DryRun::Accepted) | None => {}
+        }
+    }
+}
+
+fn about_file(InputFile { file, documents }: &InputFile) -> Option<Entry> {
     let (finding, line) = match documents {
         Err(error) => (Finding::error(error.code, "", &error.cause), error.line),
         Ok(documents) if documents.is_empty() => {

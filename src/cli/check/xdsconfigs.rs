@@ -4,21 +4,35 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
 
-use super::review::{Placed, Report, Setting};
-use crate::{analysis::Id, envoy::Schema, finding::Finding, resource::Key, xdsconfig};
+use super::{
+    clashes::Clashes,
+    review::{Placed, Report, Setting},
+};
+use crate::{
+    model::{finding::Finding, resource::Key},
+    validation::{
+        analysis::Id,
+        envoy::{Bootstrap, Schema},
+        xdsconfig,
+    },
+};
 
 pub(super) fn review(
     schema: &Schema,
     configs: &[Placed],
     live: &[Json],
     setting: Setting,
+    bootstrap: Option<&Bootstrap>,
     report: &mut Report,
 ) {
     report.xdsconfigs = configs.len();
-    let compile = |id, object: &Json| (id, xdsconfig::compile(schema, &object["spec"]));
+    let unknown = Bootstrap::default();
+    let compile = |id, object: &Json| {
+        (id, xdsconfig::compile_against(schema, &object["spec"], bootstrap.unwrap_or(&unknown)))
+    };
     let compiled: Vec<_> =
         configs.iter().map(|placed| compile(placed.id(setting.namespace), &placed.document.value)).collect();
-    let kept: Vec<_> = (live.iter().map(|object| (identify(object), object)))
+    let kept: Vec<_> = (live.iter().map(|object| (Id::of(object, ""), object)))
         .filter(|(id, _)| compiled.iter().all(|(other, _)| other != id))
         .map(|(id, object)| compile(id, object))
         .collect();
@@ -28,6 +42,11 @@ pub(super) fn review(
         for resource in &config.resources {
             suppliers.entry(&resource.key).or_default().insert(&id.namespace);
         }
+    }
+    let mut clashes = Clashes::new(setting.root_namespace);
+    for (id, config) in kept.iter().filter(|(_, config)| config.is_valid()) {
+        // A clash between two objects of the cluster is not caused by the files, so it is not reported.
+        clashes.add(id, config);
     }
     let mut first_definitions = HashMap::new();
     for (placed, (id, config)) in configs.iter().zip(&compiled) {
@@ -39,17 +58,14 @@ pub(super) fn review(
         }
         // An invalid object may lack a resource only because of its errors.
         if config.is_valid() {
-            findings.extend(xdsconfig::missing_references(&config.resources, |key| {
+            let exists = |key: &Key| {
                 suppliers
                     .get(key)
                     .is_some_and(|all| all.contains(&*id.namespace) || all.contains(setting.root_namespace))
-            }));
+            };
+            findings.extend(xdsconfig::missing_references_against(&config.resources, exists, bootstrap));
+            findings.extend(clashes.add(id, config));
         }
         report.entries.extend(findings.iter().map(|finding| placed.entry(id, finding)));
     }
-}
-
-fn identify(object: &Json) -> Id {
-    let field = |key: &str| object["metadata"][key].as_str().unwrap_or_default();
-    Id::new("XdsConfig", field("namespace"), field("name"))
 }

@@ -10,8 +10,8 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use crate::{
-    ads, cli, cluster,
-    replica::{election::LEASE_DURATION, leases::LABEL},
+    cli, cli::retry::Retry, kubernetes, replication::election::LEASE_DURATION,
+    server::replica::leases::LABEL, sources::ads,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -28,12 +28,14 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn wait(&self, client: &Client) -> anyhow::Result<()> {
+    pub(super) async fn wait(&self, client: &Client, retry: Retry) -> anyhow::Result<()> {
         let Some(timeout) = self.wait_for_servers else { return Ok(()) };
         let api: Api<Lease> = Api::namespaced(client.clone(), &self.root_namespace);
         let (deadline, mut renewals) = (Instant::now() + timeout, Renewals::default());
+        let params = ListParams::default().labels(LABEL);
         loop {
-            let leases = cluster::in_time(api.list(&ListParams::default().labels(LABEL)))
+            let leases = retry
+                .run(|| kubernetes::in_time(api.list(&params)))
                 .await
                 .with_context(|| format!("cannot list the Leases of {}", self.root_namespace))?;
             let held = renewals.held(&leases.items, Instant::now());
@@ -55,7 +57,7 @@ impl Args {
 struct Renewals(BTreeMap<String, (Option<String>, Instant)>);
 
 impl Renewals {
-    /// The Leases that have a holder, and have not yet been seen to stand still until they lapsed.
+    /// The Leases that have a holder, and have not yet been seen to go a whole duration without a renewal.
     fn held(&mut self, leases: &[Lease], now: Instant) -> Vec<String> {
         let is_held = |lease: &&Lease| {
             let seen = self.0.entry(lease.name_any()).or_insert((None, now));

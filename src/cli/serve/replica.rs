@@ -1,18 +1,17 @@
 //! The flags that make `serve` one replica of several.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use http::uri::Authority;
 
-use super::election::MEMBER_PREFIX;
-use crate::cli::duration;
+use crate::{cli::duration, replication::election::MEMBER_PREFIX, server::replica::Settings};
 
 const DEFAULT_MAX_CONNECTION_AGE: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Replicas")]
 #[group(id = "replicas")]
-pub struct Args {
+pub(super) struct Args {
     /// Run as one of several replicas, whose gRPC port the others reach here
     #[arg(long, env = "ROLLCALL_ADVERTISE_ADDR", value_name = "HOST:PORT", value_parser = address, conflicts_with = "dir")]
     advertise_addr: Option<Authority>,
@@ -30,19 +29,9 @@ pub struct Args {
     max_connection_age: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The name, and a suffix that tells this run from every other.
-    pub id: Arc<str>,
-    pub name: String,
-    pub address: String,
-    pub pod_uid: Option<String>,
-    pub drain_time: Duration,
-}
-
 impl Args {
     /// `None` for a server that runs alone.
-    pub fn settings(&self) -> Option<Settings> {
+    pub(super) fn settings(&self) -> Option<Settings> {
         let address = self.advertise_addr.as_ref()?.to_string();
         let name = self.pod_name.clone().unwrap_or_else(|| name_for(&address));
         Some(Settings {
@@ -54,19 +43,13 @@ impl Args {
         })
     }
 
-    pub fn max_connection_age(&self) -> Option<Duration> {
+    pub(super) fn max_connection_age(&self) -> Option<Duration> {
         let default = self.advertise_addr.as_ref().map(|_| DEFAULT_MAX_CONNECTION_AGE);
         self.max_connection_age.or(default).filter(|age| !age.is_zero())
     }
 }
 
-impl Settings {
-    pub fn lease(&self) -> String {
-        format!("{MEMBER_PREFIX}{}", self.name)
-    }
-}
-
-/// Two processes cannot listen on one address, so one with the same address is this one's successor.
+/// Two processes cannot listen on one address, so a process with the same address is this one's successor.
 fn name_for(address: &str) -> String {
     let name = address.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     name.trim_matches('-').to_owned()

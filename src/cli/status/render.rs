@@ -1,6 +1,9 @@
 //! Objects as `rollcall status` prints them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    iter,
+};
 
 use crate::{
     cli::{
@@ -8,9 +11,7 @@ use crate::{
         reader::News,
     },
     logging::describe,
-    object::Kind,
-    text,
-    view::View,
+    model::{object::Kind, status::message, text, view::View},
 };
 
 /// How many proxies the table of one object names. JSON has them all.
@@ -31,9 +32,15 @@ pub(super) fn details(view: &View) -> String {
         ),
         ("Generation:", view.generation.to_string()),
     ];
-    for (label, said) in [("PassedValidation:", view.validation()), ("Reconciled:", view.reconciled())] {
-        rows.extend(said.map(|said| (label, format!("{} ({}) {}", said.status, said.reason, said.message))));
+    for (label, condition) in [("PassedValidation:", view.validation()), ("Reconciled:", view.reconciled())] {
+        rows.extend(condition.map(|condition| {
+            (label, format!("{} ({}) {}", condition.status, condition.reason, condition.message))
+        }));
     }
+    let draining = view.draining.filter(|count| *count > 0).zip(view.progress);
+    rows.extend(
+        draining.map(|(count, progress)| ("Draining:", format!("{count}/{} proxies", progress.total))),
+    );
     rows.extend(view.source_error.clone().map(|error| ("Source error:", error)));
     if let Some(progress) = view.progress.filter(|_| !view.waiting_for.is_empty()) {
         let first = &view.waiting_for[..view.waiting_for.len().min(LISTED_PROXIES)];
@@ -53,7 +60,7 @@ pub(super) fn details(view: &View) -> String {
 
 /// A table of objects, as `kubectl get` shows them.
 pub(in crate::cli) fn overview(views: &[View]) -> String {
-    table([header(false)].into_iter().chain(views.iter().map(|view| row(view, false, false))))
+    table([header(false)].into_iter().chain(views.iter().map(|view| row(view, false, None))))
 }
 
 fn header(with_namespace: bool) -> Vec<String> {
@@ -61,17 +68,22 @@ fn header(with_namespace: bool) -> Vec<String> {
     all.into_iter().skip(usize::from(!with_namespace)).map(str::to_owned).collect()
 }
 
-fn row(view: &View, with_namespace: bool, with_kind: bool) -> Vec<String> {
+fn row(view: &View, with_namespace: bool, kind: Option<&Kind>) -> Vec<String> {
     let or_dash = |text: Option<&str>| text.unwrap_or("-").to_owned();
-    let reason = if view.deleted { Some("Deleted") } else { view.reconciled().map(|said| said.reason) };
+    let reason =
+        if view.deleted { Some("Deleted") } else { view.reconciled().map(|condition| condition.reason) };
+    let is_draining = view.reconciled().is_some_and(|condition| message::parse_draining(condition.message));
     let all = [
         view.namespace.clone(),
-        if with_kind { format!("{}/{}", view.kind.to_lowercase(), view.name) } else { view.name.clone() },
+        kind.map_or_else(|| view.name.clone(), |kind| format!("{}/{}", kind.word(), view.name)),
         view.generation.to_string(),
-        or_dash(view.validation().map(|said| said.status)),
-        or_dash(view.reconciled().filter(|_| !view.deleted).map(|said| said.status)),
+        or_dash(view.validation().map(|condition| condition.status)),
+        or_dash(view.reconciled().filter(|_| !view.deleted).map(|condition| condition.status)),
         or_dash(view.progress.map(|progress| progress.to_string()).as_deref()),
-        or_dash(reason) + if view.source_error.is_some() { " (source error)" } else { "" },
+        or_dash(reason)
+            + if view.validation().is_some_and(|it| it.reason == "Warnings") { " (warnings)" } else { "" }
+            + if is_draining { " (draining)" } else { "" }
+            + if view.source_error.is_some() { " (source error)" } else { "" },
     ];
     all.into_iter().skip(usize::from(!with_namespace)).collect()
 }
@@ -128,10 +140,11 @@ impl Printer {
     }
 
     pub(super) fn print_changes(&mut self, news: Vec<News>) -> anyhow::Result<()> {
-        let changes: Vec<_> = news.into_iter().flat_map(|news| self.remember(news)).collect();
+        let changes: Vec<_> =
+            news.into_iter().flat_map(|news| iter::repeat(news.kind).zip(self.remember(news))).collect();
         let mut rows = Vec::new();
-        for (before, view) in changes {
-            let cells = |view: &View| row(view, self.with_namespace, self.with_kind);
+        for (kind, (before, view)) in changes {
+            let cells = |view: &View| row(view, self.with_namespace, self.with_kind.then_some(kind));
             match self.format {
                 Format::Json if before.as_ref() != Some(&view) => say(serde_json::to_string(&view)?)?,
                 Format::Table if before.as_ref().map(cells) != Some(cells(&view)) => rows.push(cells(&view)),

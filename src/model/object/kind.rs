@@ -9,16 +9,15 @@ use kube::api::{ApiResource, GroupVersionKind};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::istio;
+use crate::model::{gateway_kinds, istio_kinds::KINDS, source::Source, status::StatusLayout};
 
 /// How many different definitions a process learns, at most. None is ever freed.
 const MAX_DEFINITIONS: usize = 4096;
 
-static LEARNT: RwLock<Learnt> = RwLock::new(Learnt { every: Vec::new(), latest: Vec::new() });
+static REGISTRY: RwLock<Registry> = RwLock::new(Registry { every: Vec::new(), latest: Vec::new() });
 
 /// A kind stays equal to itself when its CRD moves to another version.
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Kind {
     pub name: &'static str,
     pub plural: &'static str,
@@ -26,12 +25,10 @@ pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,
     pub namespaced: bool,
-    /// Whether nobody else has a claim on its status.
-    pub owned: bool,
+    pub source: Source,
+    pub status_layout: StatusLayout,
     /// Whether it goes to proxies at all. If not, it gets `PassedValidation` only.
     pub pushed: bool,
-    /// Whether it was learnt from a cluster, and so depends on reports.
-    pub reported: bool,
 }
 
 pub static XDS_CONFIG: Kind = Kind {
@@ -41,9 +38,9 @@ pub static XDS_CONFIG: Kind = Kind {
     group: "rollcall.dev",
     version: "v1alpha1",
     namespaced: true,
-    owned: true,
+    source: Source::Ads,
+    status_layout: StatusLayout::Owned,
     pushed: true,
-    reported: false,
 };
 
 /// A kind as a cluster describes it.
@@ -60,17 +57,22 @@ pub struct Definition {
 }
 
 #[derive(Default)]
-struct Learnt {
+struct Registry {
+    /// Every definition that was learnt, replaced ones too.
     every: Vec<&'static Kind>,
-    /// Of each kind.
+    /// The latest definition of each kind.
     latest: Vec<&'static Kind>,
 }
 
-impl Learnt {
-    fn add(&mut self, definition: Definition) -> anyhow::Result<&'static Kind> {
+impl Registry {
+    /// Without a `built_in` kind to take after, it is a kind that control planes report on.
+    fn add(&mut self, definition: Definition, built_in: Option<&Kind>) -> anyhow::Result<&'static Kind> {
+        let source = built_in.map_or(Source::Report, |kind| kind.source);
         let leak = |text: String| &*text.leak();
         let Self { every, latest } = self;
-        let kind = if let Some(known) = every.iter().find(|kind| kind.definition() == definition) {
+        let kind = if let Some(known) =
+            every.iter().find(|kind| kind.source == source && kind.definition() == definition)
+        {
             *known
         } else {
             anyhow::ensure!(every.len() < MAX_DEFINITIONS, "over the limit of {MAX_DEFINITIONS} definitions");
@@ -81,9 +83,9 @@ impl Learnt {
                 group: leak(definition.group),
                 version: leak(definition.version),
                 namespaced: definition.namespaced,
-                owned: false,
+                source,
+                status_layout: built_in.map_or(StatusLayout::SharedConditions, |kind| kind.status_layout),
                 pushed: true,
-                reported: true,
             }));
             every.push(kind);
             kind
@@ -98,7 +100,14 @@ impl Learnt {
 impl Definition {
     /// Makes the kind known to [`Kind::all`] and [`Kind::find`], in place of any earlier definition.
     pub fn learn(self) -> anyhow::Result<&'static Kind> {
-        LEARNT.write().add(self)
+        let is_same = |kind: &&Kind| kind.plural == self.plural && kind.group == self.group;
+        let built_in = gateway_kinds::KINDS.iter().find(is_same);
+        REGISTRY.write().add(self, built_in)
+    }
+
+    /// Like [`Definition::learn`], for a kind that `--track` names. That may be one of Gateway API's.
+    pub fn learn_tracked(self) -> anyhow::Result<&'static Kind> {
+        REGISTRY.write().add(self, None)
     }
 
     /// Whether kubectl would take this name for it: `widget`, `wd`, `widgets.v1.example.com`.
@@ -112,10 +121,11 @@ impl Definition {
 }
 
 impl Kind {
-    /// `XdsConfig`, the kinds that were learnt, then Istio's. A name that two share means the first.
+    /// `XdsConfig`, then the kinds that were learnt from the cluster, then Istio's, then Gateway API's. If two share a
+    /// name, the first wins.
     pub fn all() -> impl Iterator<Item = &'static Self> {
         let mut all = vec![&XDS_CONFIG];
-        for kind in LEARNT.read().latest.iter().copied().chain(&istio::KINDS) {
+        for kind in REGISTRY.read().latest.iter().copied().chain(&KINDS).chain(&gateway_kinds::KINDS) {
             if !all.iter().any(|other| other.is_resource_of(kind)) {
                 all.push(kind);
             }
@@ -126,6 +136,15 @@ impl Kind {
     /// Finds a kind by any name that kubectl would take for it.
     pub fn find(name: &str) -> Option<&'static Self> {
         Self::all().find(|kind| kind.definition().answers_to(name))
+    }
+
+    /// What to call it in `KIND/NAME`. Gateway API's Gateway goes by its short name, since `gateway` may be Istio's.
+    pub fn word(&self) -> String {
+        if self == gateway_kinds::GATEWAY && self.source == Source::GatewayApi {
+            "gtw".to_owned()
+        } else {
+            self.name.to_lowercase()
+        }
     }
 
     /// As `plural.group`, which is also the name of its CRD.
@@ -192,14 +211,14 @@ mod tests {
 
     #[test]
     fn a_definition_past_the_limit_is_refused_and_those_that_are_known_still_work() {
-        let mut learnt = Learnt::default();
+        let mut learnt = Registry::default();
         let at = |version: usize| Definition { version: format!("v{version}"), ..Definition::default() };
         for version in 0..MAX_DEFINITIONS {
-            learnt.add(at(version)).unwrap();
+            learnt.add(at(version), None).unwrap();
         }
-        assert_eq!(learnt.add(at(4096)).unwrap_err().to_string(), "over the limit of 4096 definitions");
+        assert_eq!(learnt.add(at(4096), None).unwrap_err().to_string(), "over the limit of 4096 definitions");
         assert_eq!(learnt.latest[0].version, "v4095");
-        learnt.add(at(0)).unwrap();
+        learnt.add(at(0), None).unwrap();
         assert!(learnt.latest.iter().map(|kind| kind.version).eq(["v0"]));
     }
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 const STEP: Duration = Duration::from_millis(250);
-const MOURNING: Duration = Duration::from_mins(5);
+const ABANDON_AFTER: Duration = Duration::from_mins(5);
 
 struct Replica {
     election: Election,
@@ -32,7 +32,7 @@ impl Fixture {
 
     fn start(&mut self, name: &str) -> usize {
         let id = format!("{name}_{}", self.replicas.len());
-        let election = Election::new(id.into(), format!("{MEMBER_PREFIX}{name}"), MOURNING, self.now);
+        let election = Election::new(id.into(), format!("{MEMBER_PREFIX}{name}"), ABANDON_AFTER, self.now);
         self.replicas.push(Replica { election, can_write: true, can_watch: true });
         self.replicas.len() - 1
     }
@@ -57,7 +57,7 @@ impl Fixture {
                 election.forget(lease, now);
             }
             for (lease, record) in &self.stored {
-                election.observe(lease, record.clone(), now, stamp);
+                election.observe(lease, record.clone(), now);
             }
         }
         while let Some(write) = election.poll(now, stamp).filter(|_| *can_write) {
@@ -88,7 +88,7 @@ impl Fixture {
     }
 
     fn presence(&self, observer: usize, id: &str) -> Option<Presence> {
-        self.replicas[observer].election.outlook(self.now).members.get(id).map(|member| member.presence)
+        self.replicas[observer].election.lease_view(self.now).members.get(id).map(|member| member.presence)
     }
 }
 
@@ -135,7 +135,7 @@ fn a_lost_members_lease_is_deleted_only_after_it_has_not_answered_for_the_whole_
     let mut fixture = Fixture::new(&["a", "b"]);
     fixture.reach(1, false);
     fixture.pass(200);
-    fixture.replicas[0].election.vouch_for(&["b_1".into()], fixture.now);
+    fixture.replicas[0].election.note_linked(&["b_1".into()], fixture.now);
     fixture.pass(299);
     assert_eq!(fixture.presence(0, "b_1"), Some(Presence::Lapsed));
     fixture.pass(2);
@@ -150,7 +150,7 @@ fn a_new_leader_tries_a_long_lapsed_member_before_it_gives_it_up() {
     let mut fixture = Fixture::new(&["a", "b", "c"]);
     fixture.reach(2, false);
     for _ in 0..40 {
-        fixture.replicas[0].election.vouch_for(&["c_2".into()], fixture.now);
+        fixture.replicas[0].election.note_linked(&["c_2".into()], fixture.now);
         fixture.pass(10);
     }
     fixture.reach(0, false);
@@ -162,10 +162,10 @@ fn a_new_leader_tries_a_long_lapsed_member_before_it_gives_it_up() {
 fn a_restarted_leader_need_not_wait_for_its_own_lease_and_its_old_self_learns_of_it() {
     let mut fixture = Fixture::new(&["a"]);
     fixture.replicas[0].can_write = false;
-    let heir = fixture.start("a");
+    let replacement = fixture.start("a");
     fixture.pass(1);
-    assert_eq!(fixture.leaders(), [heir]);
-    assert_eq!([0, heir].map(|at| fixture.replicas[at].election.is_usurped()), [true, false]);
+    assert_eq!(fixture.leaders(), [replacement]);
+    assert_eq!([0, replacement].map(|at| fixture.replicas[at].election.is_name_taken()), [true, false]);
 }
 
 #[test]
@@ -174,4 +174,17 @@ fn a_lease_that_is_given_up_is_taken_at_once_and_never_by_the_one_that_retired()
     fixture.replicas[0].election.retire(fixture.now);
     fixture.pass(1);
     assert_eq!(fixture.leaders(), [1]);
+}
+
+#[test]
+fn a_member_whose_clock_is_far_behind_gets_the_whole_wait() {
+    let mut fixture = Fixture::new(&[]);
+    fixture.pass(3600);
+    let an_hour_ago = Record { version: "0".into(), holder: "slow_0".into(), ..Record::default() };
+    fixture.stored.insert(format!("{MEMBER_PREFIX}slow"), an_hour_ago);
+    fixture.start("a");
+    fixture.pass(299);
+    assert_eq!(fixture.presence(0, "slow_0"), Some(Presence::Lapsed));
+    fixture.pass(3);
+    assert_eq!(fixture.presence(0, "slow_0"), None);
 }

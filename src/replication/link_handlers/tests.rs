@@ -1,12 +1,12 @@
-//! A member whose leader is lost takes over, and must know how much it does not know.
+//! A member takes over from a lost leader, and must wait for the proxies that it may not know of.
 
 use std::time::Duration;
 
 use super::*;
 use crate::{
-    ads,
-    proto::replica::Seat,
-    replica::{Membership, Outlook, Presence},
+    model::proto::replica::ProxyEntry,
+    replication::{LeaseView, Membership, Presence},
+    sources::ads,
 };
 
 const LEADER: &str = "leader_1";
@@ -30,44 +30,47 @@ impl Member {
 
     /// Reads a call in which the leader says that these are all its proxies.
     fn answer(&mut self, second: u64, proxies: &[&str], echo: Option<u64>) {
-        let seats = proxies.iter().map(|proxy| Seat { proxy: (*proxy).into(), live: Some(true) }).collect();
-        let tables = vec![Table { member: LEADER.into(), seats, restated: true, ..Table::default() }];
-        let first = Guidance { member: "member_1".into(), tables, echo, ..Guidance::default() };
+        let proxies = proxies
+            .iter()
+            .map(|proxy| ProxyEntry { proxy: (*proxy).into(), live: Some(true), instances: 0 })
+            .collect();
+        let tables = vec![Table { member: LEADER.into(), proxies, restated: true, ..Table::default() }];
+        let first = LeaderUpdate { member: "member_1".into(), tables, echo, ..LeaderUpdate::default() };
         let now = self.at(second);
         self.link = self.replicas.answer(&self.ledger, &first, now).unwrap();
-        self.replicas.handle_guidance(&mut self.ledger, self.link, first, now).unwrap();
+        self.replicas.handle_leader_update(&mut self.ledger, self.link, first, now).unwrap();
     }
 
     /// Sends a heartbeat at one time, and reads its echo at another.
     fn exchange(&mut self, sent: u64, read: u64) {
         let (sent, read) = (self.at(sent), self.at(read));
         let stamp = self.replicas.poll_update(&self.ledger, self.link, sent).unwrap().stamp;
-        let guidance = Guidance { echo: Some(stamp), ..Guidance::default() };
-        self.replicas.handle_guidance(&mut self.ledger, self.link, guidance, read).unwrap();
+        let leader_update = LeaderUpdate { echo: Some(stamp), ..LeaderUpdate::default() };
+        self.replicas.handle_leader_update(&mut self.ledger, self.link, leader_update, read).unwrap();
     }
 
     fn lose_sight(&mut self, second: u64) {
-        let (outlook, now) =
-            (Outlook { term_end: None, members: [].into(), is_stale: true }, self.at(second));
-        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+        let (lease_view, now) =
+            (LeaseView { term_end: None, members: [].into(), is_stale: true }, self.at(second));
+        self.replicas.follow_leases(&mut self.ledger, &lease_view, now);
     }
 
     /// Sees the leader's Lease as last changed at `renewed`, or gone. It leads if it is given a term's end.
     fn see_lease(&mut self, second: u64, renewed: Option<u64>, term_end: Option<u64>) {
         let lease = |renewed| Membership { presence: Presence::Fresh, unchanged_since: self.at(renewed) };
         let members = renewed.map(|renewed| (LEADER.into(), lease(renewed))).into_iter().collect();
-        let outlook = Outlook { term_end: term_end.map(|end| self.at(end)), members, is_stale: false };
+        let lease_view = LeaseView { term_end: term_end.map(|end| self.at(end)), members, is_stale: false };
         let now = self.at(second);
-        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+        self.replicas.follow_leases(&mut self.ledger, &lease_view, now);
     }
 
     /// Leads from second 60, with the leader's Lease last seen to change at `renewed`.
     fn take_over(&mut self, renewed: u64) {
         let lease = Membership { presence: Presence::Lapsed, unchanged_since: self.at(renewed) };
         let (now, members) = (self.at(60), [(LEADER.into(), lease)].into());
-        let outlook = Outlook { term_end: Some(self.at(72)), members, is_stale: false };
-        self.replicas.end_uplink(self.link);
-        self.replicas.follow_leases(&mut self.ledger, &outlook, now);
+        let lease_view = LeaseView { term_end: Some(self.at(72)), members, is_stale: false };
+        self.replicas.end_follower_link(self.link);
+        self.replicas.follow_leases(&mut self.ledger, &lease_view, now);
     }
 
     /// Whether it would count without the leader's proxies.
@@ -81,7 +84,7 @@ impl Member {
     fn counts_at_once(mut self, renewed: u64) -> bool {
         self.take_over(renewed);
         let now = self.at(60);
-        self.replicas.hang_up(&mut self.ledger, LEADER, now);
+        self.replicas.end_call(&mut self.ledger, LEADER, now);
         self.counts(60)
     }
 }
@@ -122,7 +125,7 @@ fn so_may_a_member_whose_lease_goes_before_its_silence_is_noticed() {
         leader.replicas.handle_update(&mut leader.ledger, LEADER, Update::default(), start).unwrap();
         leader.see_lease(4, Some(renewed), Some(12));
         leader.see_lease(5, None, Some(12));
-        leader.replicas.hang_up(&mut leader.ledger, LEADER, later);
+        leader.replicas.end_call(&mut leader.ledger, LEADER, later);
         assert_eq!(leader.counts(6), counts, "renewed at {renewed}");
         assert!(leader.counts(60));
     }
@@ -168,8 +171,8 @@ fn a_call_that_ends_without_an_echo_adds_names_and_drops_none() {
     member.answer(0, &["n/p"], Some(0));
     member.exchange(0, 0);
     member.answer(1, &["n/q"], Some(0));
-    member.replicas.end_uplink(member.link);
-    assert!(member.replicas.seating.0[LEADER].seats.keys().map(|proxy| &**proxy).eq(["n/p", "n/q"]));
+    member.replicas.end_follower_link(member.link);
+    assert!(member.replicas.assignments.0[LEADER].proxies.keys().map(|proxy| &**proxy).eq(["n/p", "n/q"]));
 }
 
 #[test]

@@ -1,22 +1,34 @@
-//! One object's page in the ledger.
+//! What the ledger knows of one object.
 
+mod past;
 mod query;
 
-use std::{mem, time::Instant};
+use std::{borrow::Cow, cmp::Reverse, mem, time::Instant};
 
 use roaring::RoaringBitmap;
 
+use self::past::EarlierGenerations;
 use super::{
-    Doubt, Notice, Phase, Progress, Rejection, Rollout, Settling, Standing, StreamId, Tally,
-    roster::{ProxyIndex, Roster},
+    AckState, Hold, Phase, Rollout, RolloutEvent, Settling, StreamId, Tally, UnknownReason,
+    registry::{ProxyIndex, ProxyRegistry},
 };
+use crate::model::{
+    source::Source,
+    status::{Progress, Rejection},
+};
+
+const REUSED_NUMBER: &str = "The API server has lost edits of this object, as when etcd is restored. The control \
+    plane may mean their content by this generation's number. Edit the object to give it a new one.";
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Entry {
+    pub(super) source: Source,
     pub(super) generation: i64,
     pub(super) phase: Phase,
     pub(super) processed: bool,
-    pub(super) doubt: Option<Doubt>,
+    pub(super) unknown_reason: Option<UnknownReason>,
+    pub(super) hold: Option<Hold>,
+    pub(super) past: EarlierGenerations,
     /// The total at which counting stopped. `proxies` then stays as it was.
     frozen: Option<u64>,
     /// Stays set for the generation once it has reached everybody.
@@ -26,23 +38,28 @@ pub(super) struct Entry {
     /// A new generation restarts the clock of a rollout that was unfinished.
     restarted: bool,
     pub(super) streams: Tally,
-    /// Derived from `streams`: each proxy once.
+    /// Derived from `streams`, with one ACK state for each proxy.
     proxies: Tally,
     /// Pending streams that came after convergence, and so are left out of the count.
     newcomers: RoaringBitmap,
+    /// Streams that have ACKed no generation since the object came to concern them.
+    pub(super) joined: RoaringBitmap,
     /// Proxies whose first ACK of this generation has been seen.
     timed: RoaringBitmap,
-    /// How many of those `conclude` has yet to give notice of.
+    /// How many of those `conclude` has yet to emit an event for.
     new_acks: usize,
 }
 
-impl Default for Entry {
-    fn default() -> Self {
+impl Entry {
+    pub(super) fn new(source: Source) -> Self {
         Self {
+            source,
             generation: 0,
             phase: Phase::Served,
             processed: false,
-            doubt: None,
+            unknown_reason: None,
+            hold: None,
+            past: EarlierGenerations::default(),
             frozen: None,
             converged: false,
             unfinished_since: None,
@@ -51,18 +68,20 @@ impl Default for Entry {
             streams: Tally::default(),
             proxies: Tally::default(),
             newcomers: RoaringBitmap::new(),
+            joined: RoaringBitmap::new(),
             timed: RoaringBitmap::new(),
             new_acks: 0,
         }
     }
-}
 
-impl Entry {
-    pub(super) fn restart(&mut self, generation: i64, phase: Phase, roster: &Roster) {
+    pub(super) fn restart(&mut self, generation: i64, phase: Phase, registry: &ProxyRegistry) {
         (self.generation, self.phase) = (generation, phase);
         (self.processed, self.converged, self.restarted) = (false, false, true);
         self.streams.set_all_pending();
-        self.doubt = None;
+        self.unknown_reason = None;
+        if phase != Phase::Served {
+            self.past.fall_back();
+        }
         if self.frozen.take().is_some() {
             self.proxies = Tally::default();
         }
@@ -70,120 +89,189 @@ impl Entry {
         self.timed.clear();
         self.new_acks = 0;
         for stream in mem::take(&mut self.newcomers) {
-            self.recount(roster.proxy_of(StreamId(stream)), roster);
+            self.recount(registry.proxy_of(StreamId(stream)), registry);
         }
     }
 
-    /// Returns the streams that it no longer follows.
+    /// Stops counting, and returns the streams that it no longer follows.
     pub(super) fn freeze(&mut self, total: u64) -> RoaringBitmap {
-        (self.frozen, self.processed, self.doubt) = (Some(total), true, None);
+        (self.frozen, self.processed, self.unknown_reason) = (Some(total), true, None);
+        self.joined.clear();
         mem::take(&mut self.streams).all
     }
 
-    fn counts(&self) -> (u64, u64) {
-        self.frozen.map_or((self.proxies.acked.len(), self.proxies.all.len()), |total| (total, total))
+    /// Why no count can be given, if that is so.
+    fn uncertainty(&self) -> Option<UnknownReason> {
+        if self.phase == Phase::Served && self.past.is_ambiguous(self.generation) {
+            return Some(UnknownReason::Unconfirmed(REUSED_NUMBER.into()));
+        }
+        let hold = self.hold.as_ref().filter(|hold| !(hold.spares_converged && self.converged));
+        self.unknown_reason.as_ref().or(hold.map(|hold| &hold.unknown_reason)).cloned()
     }
 
-    pub(super) fn standing(&self, stream: StreamId) -> Option<Standing> {
+    fn counts(&self) -> (u64, u64) {
+        self.frozen.map_or_else(|| (self.up_to_date().len(), self.proxies.all.len()), |total| (total, total))
+    }
+
+    /// The proxies that count and have nothing left to do. One that drains a deleted object has yet to drop it.
+    fn up_to_date(&self) -> Cow<'_, RoaringBitmap> {
+        if self.phase == Phase::Deleted {
+            Cow::Owned(&self.proxies.acked - &self.proxies.draining)
+        } else {
+            Cow::Borrowed(&self.proxies.acked)
+        }
+    }
+
+    /// For an invalid generation, the streams report on the generation that is served instead.
+    pub(super) fn draining(&self) -> u64 {
+        if matches!(self.phase, Phase::Invalid { .. }) { 0 } else { self.proxies.draining.len() }
+    }
+
+    pub(super) fn ack_state(&self, stream: StreamId) -> Option<AckState> {
         self.streams.get(stream.0)
     }
 
-    pub(super) fn record(&mut self, stream: StreamId, standing: Option<Standing>, roster: &Roster) {
-        let proxy = roster.proxy_of(stream);
-        let was_behind = self.proxies.get(proxy) > Some(Standing::Acked);
-        if self.converged && standing == Some(Standing::Pending) && roster.is_newcomer(stream) && !was_behind
+    pub(super) fn record(&mut self, stream: StreamId, ack_state: Option<AckState>, registry: &ProxyRegistry) {
+        let proxy = registry.proxy_of(stream);
+        let was_behind = self.proxies.get(proxy) > Some(AckState::Draining);
+        if self.converged
+            && ack_state == Some(AckState::Pending)
+            && registry.is_newcomer(stream)
+            && !was_behind
         {
             self.newcomers.insert(stream.0);
         } else {
             self.newcomers.remove(stream.0);
         }
-        self.streams.set(stream.0, standing);
-        self.recount(proxy, roster);
+        if ack_state > Some(AckState::Pending) {
+            self.past.fall_back();
+        }
+        if ack_state <= Some(AckState::Draining) {
+            self.joined.remove(stream.0);
+        } else if self.ack_state(stream).is_none() {
+            self.joined.insert(stream.0);
+        }
+        self.streams.set(stream.0, ack_state);
+        self.recount(proxy, registry);
     }
 
-    /// Counts a newcomer that has taken too long. False if it was not left out.
-    pub(super) fn admit(&mut self, stream: StreamId, roster: &Roster) -> bool {
-        let was_left_out = roster.is_live(stream) && self.newcomers.remove(stream.0);
+    /// Starts to count a newcomer that has taken too long. Returns false if it counted already.
+    pub(super) fn admit(&mut self, stream: StreamId, registry: &ProxyRegistry) -> bool {
+        let was_left_out = registry.is_live(stream) && self.newcomers.remove(stream.0);
         if was_left_out {
-            self.recount(roster.proxy_of(stream), roster);
+            self.recount(registry.proxy_of(stream), registry);
         }
         was_left_out
     }
 
-    pub(super) fn recount(&mut self, proxy: ProxyIndex, roster: &Roster) {
-        let standing = self.worst(proxy, roster, |stream| !self.newcomers.contains(stream.0));
-        if standing == Some(Standing::Acked) && !self.converged && self.timed.insert(proxy) {
+    pub(super) fn recount(&mut self, proxy: ProxyIndex, registry: &ProxyRegistry) {
+        let ack_state = self.worst(proxy, registry, |stream| !self.newcomers.contains(stream.0));
+        if ack_state.as_ref().is_some_and(AckState::is_acked) && !self.converged && self.timed.insert(proxy) {
             self.new_acks += 1;
         }
-        self.proxies.set(proxy, standing);
+        self.proxies.set(proxy, ack_state);
     }
 
     /// Unlike the count, this makes no allowance for newcomers.
-    pub(super) fn standing_of(&self, proxy: ProxyIndex, roster: &Roster) -> Option<Standing> {
-        match (&self.doubt, self.frozen) {
-            (Some(_), _) => Some(Standing::Pending),
+    pub(super) fn ack_state_of(&self, proxy: ProxyIndex, registry: &ProxyRegistry) -> Option<AckState> {
+        match (self.uncertainty(), self.frozen) {
+            (Some(_), _) => Some(AckState::Pending),
             (None, Some(_)) => self.proxies.get(proxy),
-            (None, None) => self.worst(proxy, roster, |_| true),
+            (None, None) => self.worst(proxy, registry, |_| true),
         }
     }
 
-    /// The worst of the proxy's live streams, or else of its closed ones.
+    /// The latest generation that this proxy is known to have had. What held for every proxy before it came
+    /// says nothing about it.
+    pub(super) fn reached_by(&self, proxy: ProxyIndex, registry: &ProxyRegistry) -> Option<i64> {
+        if let AckState::Earlier(Reverse(has)) = self.ack_state_of(proxy, registry)?
+            && self.past.is_after_lost_range(has)
+        {
+            return Some(has);
+        }
+        let streams = registry.streams_of(proxy);
+        let was_counted = streams.iter().any(|stream| self.ack_state(*stream).is_some())
+            && !streams.iter().any(|stream| self.joined.contains(stream.0));
+        self.reached().filter(|_| was_counted)
+    }
+
+    fn reached(&self) -> Option<i64> {
+        self.past.reached().filter(|reached| *reached < self.generation && self.phase == Phase::Served)
+    }
+
+    /// The worst ACK state among the proxy's live streams, or else among its closed ones. Where several proxies share
+    /// the name, a live stream may be another proxy's, so the closed ones count too.
     fn worst(
         &self,
         proxy: ProxyIndex,
-        roster: &Roster,
+        registry: &ProxyRegistry,
         counts: impl Fn(StreamId) -> bool,
-    ) -> Option<Standing> {
-        let streams = roster.streams_of(proxy).iter().filter(|stream| counts(**stream));
-        let standings = streams.filter_map(|&stream| Some((roster.is_live(stream), self.standing(stream)?)));
-        standings.max().map(|(_, standing)| standing)
+    ) -> Option<AckState> {
+        let streams = registry.streams_of(proxy).iter().filter(|stream| counts(**stream));
+        let lacks_streams = registry.lacks_streams(proxy);
+        let ack_states = streams
+            .filter_map(|&stream| Some((lacks_streams || registry.is_live(stream), self.ack_state(stream)?)));
+        ack_states.max().map(|(_, ack_state)| ack_state)
     }
 
-    pub(super) fn conclude(&mut self, whole: bool, now: Instant, mut notify: impl FnMut(Notice)) {
+    pub(super) fn conclude(&mut self, whole: bool, now: Instant, mut notify: impl FnMut(RolloutEvent)) {
         let restarted = mem::take(&mut self.restarted);
         let since = self.unfinished_since.filter(|_| !restarted).unwrap_or(now);
         let (acked, total) = self.counts();
-        let is_sure = self.doubt.is_none();
+        let unknown_reason = self.uncertainty();
+        let is_sure = unknown_reason.is_none();
         let served = self.phase == Phase::Served;
         for _ in 0..mem::take(&mut self.new_acks) {
             if served {
-                notify(Notice::Acked { after: now - since });
+                notify(RolloutEvent::Acked { after: now - since });
             }
         }
-        let reached_all = whole && is_sure && self.processed && served && total > 0 && acked == total;
-        if reached_all && !self.converged {
+        let has_proxies = total > 0 || self.frozen.is_some();
+        let may_converge = whole && is_sure && self.processed && served && has_proxies && !self.converged;
+        if may_converge && acked < total {
+            self.past.review(&self.proxies);
+        } else if may_converge {
             self.converged = true;
+            self.past.converge(self.generation);
             self.timed.clear();
-            notify(Notice::Converged { after: now - since });
+            notify(RolloutEvent::Converged { after: now - since });
         }
-        let invalid = matches!(self.phase, Phase::Invalid { .. });
-        // That a replica is away does not reopen a rollout that had ended.
-        let is_reopened =
-            !(is_sure || self.converged && matches!(self.doubt, Some(Doubt::Awaiting(_) | Doubt::Silent(_))));
+        let has_no_rollout = matches!(self.phase, Phase::Invalid { .. })
+            || matches!(unknown_reason, Some(UnknownReason::NotFollowed(_)));
+        // A silent replica does not reopen a rollout that had ended.
+        let is_reopened = !(is_sure
+            || self.converged
+                && matches!(
+                    unknown_reason,
+                    Some(UnknownReason::Awaiting(_) | UnknownReason::Silent(_) | UnknownReason::Shared(_))
+                ));
         let unfinished =
-            !invalid && (is_reopened || acked < total || (served && total > 0 && !self.converged));
+            !has_no_rollout && (is_reopened || acked < total || (served && total > 0 && !self.converged));
         self.unfinished_since = unfinished.then_some(since);
         self.overdue &= unfinished && !restarted;
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        self.phase == Phase::Deleted && self.processed && self.doubt.is_none() && self.streams.all.is_empty()
+        self.phase == Phase::Deleted
+            && self.processed
+            && self.uncertainty().is_none()
+            && self.streams.all.is_empty()
     }
 
-    pub(super) fn rollout(&self, roster: &Roster, names: usize) -> Rollout {
+    pub(super) fn rollout(&self, registry: &ProxyRegistry, names: usize) -> Rollout {
         let (acked, total) = self.counts();
         let mut progress = Progress { acked, total, rejected: 0 };
-        let mut behind = &self.proxies.all - &self.proxies.acked;
+        let mut behind = &self.proxies.all - &*self.up_to_date();
         let mut rejections = Vec::new();
         let mut blocked = None;
         for (&proxy, problem) in &self.proxies.problems {
             match problem {
-                Standing::Rejected(error) => {
+                AckState::Rejected(error) => {
                     behind.remove(proxy);
-                    rejections.push((roster.name(proxy), error));
+                    rejections.push((registry.name(proxy), error));
                 }
-                Standing::Blocked(cause) => blocked = blocked.max(Some(cause)),
-                Standing::Acked | Standing::Pending => {}
+                AckState::Blocked(cause) => blocked = blocked.max(Some(cause)),
+                AckState::Acked | AckState::Draining | AckState::Earlier(_) | AckState::Pending => {}
             }
         }
         progress.rejected = rejections.len() as u64;
@@ -198,16 +286,22 @@ impl Entry {
         } else {
             Some(Settling::Unprocessed)
         };
-        let behind = first(behind.iter().map(|proxy| roster.name(proxy)).collect(), names);
+        let behind = first(behind.iter().map(|proxy| (registry.name(proxy), proxy)).collect(), names);
+        let is_away = |proxy| !registry.streams_of(proxy).iter().any(|stream| registry.is_live(*stream));
+        let disconnected = behind.iter().filter(|(_, proxy)| is_away(*proxy));
         Rollout {
             generation: self.generation,
             phase: self.phase,
             progress,
+            draining: self.draining(),
             settling,
-            doubt: self.doubt.clone(),
+            reached: self.reached(),
+            unknown_reason: self.uncertainty(),
             overdue: self.overdue || self.converged,
             joining,
-            waiting_for: behind.into_iter().map(str::to_owned).collect(),
+            is_frozen: self.frozen.is_some(),
+            disconnected: disconnected.map(|(name, _)| (*name).to_owned()).collect(),
+            waiting_for: behind.into_iter().map(|(name, _)| name.to_owned()).collect(),
             rejections: first(rejections, names)
                 .into_iter()
                 .map(|(proxy, error)| Rejection { proxy: proxy.to_owned(), error: error.to_string() })

@@ -1,36 +1,44 @@
-//! All proxies at once. The ledger is kept by object, so a [`Snapshot`] only copies the bitmaps of the
-//! unfinished ones, and a [`Roll`] is worked out from it once the lock is released.
+//! Views of all proxies at once. The ledger is kept by object, so a [`LedgerSnapshot`] only copies the bitmaps of the
+//! unfinished objects. A [`FleetSnapshot`] is worked out from it after the lock is released.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use roaring::RoaringBitmap;
 
 use super::{
-    Entry, Ledger,
+    Entry, Ledger, StreamId,
     query::{State, Summary},
-    roster::query::Seat,
+    registry::query::StreamInfo,
 };
 
-pub struct Snapshot {
-    seats: Vec<Seat>,
+pub struct LedgerSnapshot {
+    stream_infos: Vec<StreamInfo>,
     excerpts: Vec<Excerpt>,
+    errors: Errors,
 }
+
+pub(super) type Errors = ahash::HashMap<StreamId, Arc<str>>;
 
 /// A copy of an entry's proxies.
 pub(super) struct Excerpt {
     pub(super) all: RoaringBitmap,
     pub(super) acked: RoaringBitmap,
-    /// Each with whether it is a refusal.
+    pub(super) draining: RoaringBitmap,
+    /// The proxies that refused or are blocked, each with `true` for a refusal.
     pub(super) problems: Vec<(u32, bool)>,
     pub(super) newcomers: RoaringBitmap,
     pub(super) is_unsettled: bool,
 }
 
 impl Ledger {
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            seats: self.roster.seats(),
+    pub fn snapshot(&self) -> LedgerSnapshot {
+        LedgerSnapshot {
+            stream_infos: self.registry.stream_infos(),
             excerpts: self.entries.values().filter_map(Entry::excerpt).collect(),
+            errors: self.errors.clone(),
         }
     }
 }
@@ -40,26 +48,27 @@ impl Ledger {
 struct Gap {
     rejected: RoaringBitmap,
     blocked: RoaringBitmap,
-    /// For whatever cause.
+    /// All proxies that lack it, for whatever cause.
     behind: RoaringBitmap,
     unsure: RoaringBitmap,
-    /// Streams, where the others are proxies.
+    draining: RoaringBitmap,
+    /// This one holds stream ids. The other bitmaps hold proxies.
     newcomers: RoaringBitmap,
 }
 
 impl Gap {
-    fn new(Excerpt { all, acked, problems, newcomers, is_unsettled }: Excerpt) -> Self {
+    fn new(Excerpt { all, acked, draining, problems, newcomers, is_unsettled }: Excerpt) -> Self {
         let with = |refusal| {
             problems.iter().filter(|problem| problem.1 == refusal).map(|problem| problem.0).collect()
         };
         let behind = all - &acked;
         let unsure = if is_unsettled { acked } else { RoaringBitmap::new() };
-        Self { rejected: with(true), blocked: with(false), behind, unsure, newcomers }
+        Self { rejected: with(true), blocked: with(false), behind, unsure, draining, newcomers }
     }
 
     fn state_of(&self, member: Member<'_>) -> State {
         let (proxy, connected) = (member.0[0].proxy, member.is_connected());
-        let is_joining = |seat: &Seat| seat.live == connected && self.newcomers.contains(seat.stream.0);
+        let is_joining = |info: &StreamInfo| info.live == connected && self.newcomers.contains(info.stream.0);
         if self.rejected.contains(proxy) {
             State::Rejected
         } else if self.blocked.contains(proxy) {
@@ -76,7 +85,7 @@ impl Gap {
 
 /// One proxy: its streams, of which there is at least one.
 #[derive(Clone, Copy)]
-pub struct Member<'a>(pub(super) &'a [Seat]);
+pub struct Member<'a>(pub(super) &'a [StreamInfo]);
 
 impl<'a> Member<'a> {
     pub fn id(self) -> &'a str {
@@ -84,34 +93,41 @@ impl<'a> Member<'a> {
     }
 
     pub fn sources(self) -> impl Iterator<Item = &'static str> + use<'a> {
-        self.0.iter().map(|seat| seat.source)
+        self.0.iter().map(|info| info.source)
     }
 
     pub fn is_connected(self) -> bool {
-        self.0.iter().any(|seat| seat.live)
+        self.0.iter().any(|info| info.live)
     }
 
-    /// With nothing counted yet.
-    pub(super) fn summary(self, state: State) -> Summary {
+    /// The proxy's summary, with all counts at zero.
+    pub(super) fn summary(self, state: State, errors: &Errors) -> Summary {
         let sources = self.sources().collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect();
         let (id, connected) = (self.id().to_owned(), self.is_connected());
-        Summary { id, sources, connected, state, pending: 0, blocked: 0, rejected: 0 }
+        let error = self.error(errors).map(str::to_owned);
+        let state = if error.is_some() { State::Rejected } else { state };
+        Summary { id, sources, connected, state, pending: 0, blocked: 0, rejected: 0, draining: 0, error }
+    }
+
+    fn error(self, errors: &Errors) -> Option<&str> {
+        self.0.iter().find_map(|info| errors.get(&info.stream)).map(|error| &**error)
     }
 }
 
 /// Every proxy at one moment.
-pub struct Roll {
-    seats: Vec<Seat>,
+pub struct FleetSnapshot {
+    stream_infos: Vec<StreamInfo>,
     gaps: Vec<Gap>,
-    /// The objects of which it is not known who lacks them.
+    errors: Errors,
+    /// How many objects have an unknown set of proxies that lack them.
     pub unsettled: usize,
 }
 
-impl Roll {
-    pub fn new(Snapshot { mut seats, excerpts }: Snapshot) -> Self {
-        seats.sort_unstable_by_key(|seat| seat.proxy);
+impl FleetSnapshot {
+    pub fn new(LedgerSnapshot { mut stream_infos, excerpts, errors }: LedgerSnapshot) -> Self {
+        stream_infos.sort_unstable_by_key(|info| info.proxy);
         let unsettled = excerpts.iter().filter(|excerpt| excerpt.is_unsettled).count();
-        Self { seats, gaps: excerpts.into_iter().map(Gap::new).collect(), unsettled }
+        Self { stream_infos, gaps: excerpts.into_iter().map(Gap::new).collect(), errors, unsettled }
     }
 
     /// Each proxy, with its worst state.
@@ -124,28 +140,40 @@ impl Roll {
             any.unsure |= &gap.unsure;
             any.newcomers |= &gap.newcomers;
         }
-        let members = self.seats.chunk_by(|a, b| a.proxy == b.proxy).map(Member);
-        members.map(move |member| (any.state_of(member), member))
+        let members = self.stream_infos.chunk_by(|a, b| a.proxy == b.proxy).map(Member);
+        members.map(move |member| {
+            (member.error(&self.errors).map_or_else(|| any.state_of(member), |_| State::Rejected), member)
+        })
     }
 
-    /// It costs what these proxies lack, not proxies times objects.
+    /// Returns a test for whether a proxy drains.
+    pub fn drain_test(&self) -> impl Fn(Member<'_>) -> bool + use<> {
+        let draining = self.gaps.iter().fold(RoaringBitmap::new(), |all, gap| all | &gap.draining);
+        move |member| draining.contains(member.0[0].proxy)
+    }
+
+    /// Its cost grows with what these proxies lack, not with proxies times objects.
     pub fn summaries(&self, members: &[(State, Member<'_>)]) -> Vec<Summary> {
-        let seats = || {
+        let stream_infos = || {
             members
                 .iter()
                 .enumerate()
-                .flat_map(|(at, (_, member))| member.0.iter().map(move |seat| (seat, at)))
+                .flat_map(|(at, (_, member))| member.0.iter().map(move |info| (info, at)))
         };
-        let by_proxy: HashMap<_, _> = seats().map(|(seat, at)| (seat.proxy, at)).collect();
-        let by_stream: HashMap<_, _> = seats().map(|(seat, _)| (seat.stream.0, seat.proxy)).collect();
+        let by_proxy: HashMap<_, _> = stream_infos().map(|(info, at)| (info.proxy, at)).collect();
+        let by_stream: HashMap<_, _> = stream_infos().map(|(info, _)| (info.stream.0, info.proxy)).collect();
         let (proxies, streams): (RoaringBitmap, RoaringBitmap) =
             (by_proxy.keys().collect(), by_stream.keys().collect());
-        let mut summaries: Vec<_> = members.iter().map(|(state, member)| member.summary(*state)).collect();
+        let mut summaries: Vec<_> =
+            members.iter().map(|(state, member)| member.summary(*state, &self.errors)).collect();
         for gap in &self.gaps {
             let mut lacking = &gap.behind & &proxies;
             lacking.extend((&gap.newcomers & &streams).iter().map(|stream| by_stream[&stream]));
             for at in lacking.iter().map(|proxy| by_proxy[&proxy]) {
                 summaries[at].count(gap.state_of(members[at].1));
+            }
+            for proxy in &gap.draining & &proxies {
+                summaries[by_proxy[&proxy]].draining += 1;
             }
         }
         summaries

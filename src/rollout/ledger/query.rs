@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, ObjectId, Standing, roll::Member};
+use super::{AckState, Ledger, ObjectId, fleet::Member};
 
-/// Where a proxy stands on one object, or at its worst on all. The worst comes first.
+/// A proxy's state on one object, or its worst state on all. The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum State {
     Rejected,
     Blocked,
     Pending,
-    /// It had answered, but its source cannot stand behind that for now.
+    /// It had answered, but its source cannot confirm that for now.
     Unknown,
+    /// The object's generation is invalid, and so is not sent. That is no fault of the proxy's, and never its own state.
+    Invalid,
     UpToDate,
 }
 
@@ -24,18 +26,19 @@ impl State {
             Self::Blocked => "Blocked",
             Self::Pending => "Pending",
             Self::Unknown => "Unknown",
+            Self::Invalid => "Invalid",
             Self::UpToDate => "UpToDate",
         }
     }
 }
 
-impl From<&Standing> for State {
-    fn from(standing: &Standing) -> Self {
-        match standing {
-            Standing::Acked => Self::UpToDate,
-            Standing::Pending => Self::Pending,
-            Standing::Blocked(_) => Self::Blocked,
-            Standing::Rejected(_) => Self::Rejected,
+impl From<&AckState> for State {
+    fn from(ack_state: &AckState) -> Self {
+        match ack_state {
+            AckState::Acked | AckState::Draining => Self::UpToDate,
+            AckState::Earlier(_) | AckState::Pending => Self::Pending,
+            AckState::Blocked(_) => Self::Blocked,
+            AckState::Rejected(_) => Self::Rejected,
         }
     }
 }
@@ -45,12 +48,18 @@ impl From<&Standing> for State {
 pub struct Summary {
     pub id: String,
     pub sources: Vec<String>,
-    /// False while it only keeps its place.
+    /// False during its grace period.
     pub connected: bool,
     pub state: State,
     pub pending: usize,
     pub blocked: usize,
     pub rejected: usize,
+    /// The objects of which a draining listener may still use something old.
+    #[serde(default)]
+    pub draining: usize,
+    /// The error that istiod shows for it, even if no object is known to have caused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl Summary {
@@ -66,55 +75,75 @@ impl Summary {
 pub struct Holding {
     pub object: ObjectId,
     pub state: State,
-    pub standing: Standing,
+    pub ack_state: AckState,
 }
 
 impl Ledger {
-    /// The number of objects of which it is not known who lacks them.
+    /// How many objects have an unknown set of proxies that lack them.
     pub fn unsettled(&self) -> usize {
         self.entries.values().filter(|entry| entry.is_unsettled()).count()
     }
 
-    /// The proxies that a user may mean: by `namespace/id`, or else by `id` or istioctl's `id.namespace`.
-    pub fn proxies_called(&self, word: &str) -> Vec<Arc<str>> {
-        if self.roster.find(word).is_some() {
-            return vec![word.into()];
+    /// Whether the source has a stream in that namespace, or with `None` in any.
+    pub fn has_streams(&self, source: &str, namespace: Option<&str>) -> bool {
+        self.registry.has_streams(source, namespace)
+    }
+
+    /// A number that changes whenever a stream is added or removed.
+    pub fn turnover(&self) -> u64 {
+        self.registry.turnover()
+    }
+
+    /// How many of the proxies that count for the object are [`AckState::Draining`].
+    pub fn draining(&self, object: ObjectId) -> u64 {
+        self.entries.get(&object).map_or(0, super::Entry::draining)
+    }
+
+    /// The proxies that a user may mean by `namespace/id`, istioctl's `id.namespace`, or `id`. A bare `id` is
+    /// looked for in `namespace`, or with `None` in all namespaces.
+    pub fn proxies_called(&self, word: &str, namespace: Option<&str>) -> Vec<Arc<str>> {
+        let known = |name: String| self.registry.find(&name).map(|proxy| self.registry.shared_name(proxy));
+        let dotted = word.rsplit_once('.').and_then(|(id, namespace)| known(format!("{namespace}/{id}")));
+        match (known(word.to_owned()), namespace) {
+            (Some(exact), _) => vec![exact],
+            (None, Some(namespace)) => known(format!("{namespace}/{word}")).or(dotted).into_iter().collect(),
+            (None, None) => {
+                let has_id = |name: &&Arc<str>| name.split_once('/').is_some_and(|(_, id)| id == word);
+                self.registry.names().filter(has_id).cloned().chain(dotted).collect()
+            }
         }
-        let is_meant = |name: &&Arc<str>| {
-            let parts = name.split_once('/');
-            parts.is_some_and(|(namespace, id)| id == word || word.rsplit_once('.') == Some((id, namespace)))
-        };
-        self.roster.names().filter(is_meant).cloned().collect()
     }
 
     pub fn holdings(&self, proxy: &str) -> Option<(Summary, Vec<Holding>)> {
-        let proxy = self.roster.find(proxy)?;
+        let proxy = self.registry.find(proxy)?;
         let holdings: Vec<_> = (self.entries.iter())
             .filter_map(|(&object, entry)| {
-                let (state, standing) = entry.holding(proxy, &self.roster)?;
-                Some(Holding { object, state, standing })
+                let (state, ack_state) = entry.holding(proxy, &self.registry)?;
+                Some(Holding { object, state, ack_state })
             })
             .collect();
-        let mut summary = Member(&self.roster.seats_of(proxy)).summary(State::UpToDate);
-        for held in &holdings {
+        let mut summary =
+            Member(&self.registry.stream_infos_of(proxy)).summary(State::UpToDate, &self.errors);
+        for held in holdings.iter().filter(|held| held.state != State::Invalid) {
             summary.count(held.state);
+            summary.draining += usize::from(held.ack_state == AckState::Draining);
         }
         Some((summary, holdings))
     }
 
     /// The proxies that count for the object and are not up to date, in no order.
-    pub fn laggards(&self, object: ObjectId) -> Vec<(Arc<str>, Standing)> {
+    pub fn laggards(&self, object: ObjectId) -> Vec<(Arc<str>, AckState)> {
         let laggards = self.entries.get(&object).into_iter().flat_map(super::Entry::laggards);
-        laggards.map(|(proxy, standing)| (self.roster.shared_name(proxy), standing)).collect()
+        laggards.map(|(proxy, ack_state)| (self.registry.shared_name(proxy), ack_state)).collect()
     }
 }
 
-impl Standing {
+impl AckState {
     /// The proxy's error, or what holds it up.
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Blocked(text) | Self::Rejected(text) => Some(text),
-            Self::Acked | Self::Pending => None,
+            Self::Acked | Self::Draining | Self::Earlier(_) | Self::Pending => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The proxies that the ledger knows, and their streams.
 
+mod instances;
 pub(super) mod query;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
@@ -7,6 +8,7 @@ use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
 use ahash::HashMap;
 use roaring::RoaringBitmap;
 
+use self::instances::Shared;
 use super::{ObjectId, StreamId, StreamState, next_free};
 
 /// A proxy's position in the bitmaps.
@@ -15,6 +17,8 @@ pub(super) type ProxyIndex = u32;
 struct Proxy {
     name: Arc<str>,
     streams: Vec<StreamId>,
+    /// Several proxies have had this name, and the warning has been logged.
+    was_shared: bool,
 }
 
 struct Stream {
@@ -29,19 +33,30 @@ struct Stream {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct ProxyRegistry {
     indexes: HashMap<Arc<str>, ProxyIndex>,
     proxies: HashMap<ProxyIndex, Proxy>,
     streams: HashMap<StreamId, Stream>,
     connected: HashMap<&'static str, RoaringBitmap>,
     introduced: RoaringBitmap,
     census: RoaringBitmap,
+    /// For each name that several proxies share, how many do.
+    shared: HashMap<ProxyIndex, Shared>,
+    newly_shared: Vec<Arc<str>>,
     changed: BTreeMap<StreamId, Arc<str>>,
+    /// How many streams each source has in each namespace.
+    namespaces: HashMap<&'static str, HashMap<Box<str>, usize>>,
+    /// Counts the streams that were added or removed.
+    turnover: u64,
     last_proxy: u32,
     last_stream: u32,
 }
 
-impl Roster {
+fn namespace_of(name: &str) -> &str {
+    name.split_once('/').map_or("", |(namespace, _)| namespace)
+}
+
+impl ProxyRegistry {
     pub(super) fn open(
         &mut self,
         source: &'static str,
@@ -68,11 +83,13 @@ impl Roster {
         );
         self.proxies
             .entry(proxy)
-            .or_insert_with(|| Proxy { name: name.clone(), streams: Vec::new() })
+            .or_insert_with(|| Proxy { name: name.clone(), streams: Vec::new(), was_shared: false })
             .streams
             .push(id);
         self.connected.entry(source).or_default().insert(proxy);
         self.census.insert(proxy);
+        *self.namespaces.entry(source).or_default().entry(namespace_of(name).into()).or_default() += 1;
+        self.turnover += 1;
         id
     }
 
@@ -91,7 +108,7 @@ impl Roster {
         self.review_census(proxy);
     }
 
-    /// A proxy with the same name on another source must neither take its place in the census nor hold it.
+    /// A proxy with the same name on another source must neither add to the census nor stand in for this one.
     fn review_census(&mut self, proxy: ProxyIndex) {
         let mut streams = self.proxies.get(&proxy).into_iter().flat_map(|proxy| &proxy.streams);
         if !streams.any(|id| self.streams[id].is_in_census) {
@@ -120,6 +137,13 @@ impl Roster {
         let stream = self.streams.remove(&id)?;
         let proxy = self.proxies.get_mut(&stream.proxy)?;
         proxy.streams.retain(|other| *other != id);
+        let (counts, namespace) =
+            (self.namespaces.entry(stream.source).or_default(), namespace_of(&proxy.name));
+        match counts.get_mut(namespace) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = counts.remove(namespace),
+        }
+        self.turnover += 1;
         if proxy.streams.is_empty() {
             self.indexes.remove(&proxy.name);
             self.proxies.remove(&stream.proxy);
@@ -157,6 +181,10 @@ impl Roster {
         self.streams.get(&id).into_iter().flat_map(|stream| &stream.objects).map(ObjectId).collect()
     }
 
+    pub(super) fn find_proxy_of(&self, id: StreamId) -> Option<ProxyIndex> {
+        self.streams.get(&id).map(|stream| stream.proxy)
+    }
+
     pub(super) fn proxy_of(&self, id: StreamId) -> ProxyIndex {
         self.streams[&id].proxy
     }
@@ -186,10 +214,10 @@ impl Roster {
     }
 
     pub(super) fn introduced(&self) -> u64 {
-        self.introduced.len()
+        self.introduced.len() + self.further_instances(|stream| stream.introduced)
     }
 
     pub(super) fn len(&self) -> u64 {
-        self.census.len()
+        self.census.len() + self.further_instances(|_| true)
     }
 }

@@ -1,39 +1,29 @@
-//! The words in which sources speak to the ledger, and in which it answers.
+//! The types that sources pass to the ledger, and that it returns.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use crate::model::status::{Progress, Rejection};
 
-/// How many of the proxies that count for an object are up to date.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Progress {
-    /// Proxies that have acknowledged all of this generation.
-    pub acked: u64,
-    /// Proxies that should hold some of the object, or have yet to drop some of it.
-    pub total: u64,
-    /// Proxies that refused this generation.
-    pub rejected: u64,
-}
-
-/// A proxy's refusal.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Rejection {
-    /// The proxy, as `namespace/node-id`.
-    pub proxy: String,
-    /// The proxy's own words.
-    pub error: String,
-}
-
-/// Where one stream stands on one object, from best to worst.
+/// One stream's state on one object, from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Standing {
+pub enum AckState {
     Acked,
+    /// It has all of the present generation in effect, and a draining listener may still use something of an
+    /// earlier one. That is as good as `Acked`, except that the proxy still holds an object that is deleted.
+    Draining,
+    /// It lacks the present generation, and has this earlier one or something later.
+    Earlier(Reverse<i64>),
     Pending,
-    /// Something other than time holds it up; the text says what.
+    /// Something other than time holds it up. The text says what.
     Blocked(Arc<str>),
     Rejected(Arc<str>),
+}
+
+impl AckState {
+    /// Whether the present generation is in effect.
+    pub fn is_acked(&self) -> bool {
+        matches!(self, Self::Acked | Self::Draining)
+    }
 }
 
 /// What became of an object's present generation.
@@ -47,31 +37,45 @@ pub enum Phase {
     Deleted,
 }
 
-/// Why an object's total may not be whole yet.
+/// Why some proxies may still be missing from an object's total.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settling {
     /// The source has yet to say which streams this generation concerns.
     Unprocessed,
     /// Fewer proxies are connected than before the start.
     Reconnecting { expected: u64 },
-    /// Every proxy that counted has left, and their successors have yet to answer.
+    /// Every proxy that counted has left, and their replacements have yet to answer.
     Turnover,
 }
 
-/// Why a source cannot stand behind its reports for now. No verdict but this is given.
+/// Why a source cannot vouch for its reports for now. The object gets this reason instead of a count.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// It needs a moment.
+pub enum UnknownReason {
+    /// The source has yet to process something, which takes a moment.
     Unprocessed,
     /// Some part of the source has yet to catch up; the text says which. A stored verdict stands.
     Awaiting(Arc<str>),
     /// Some part of the source is silent; the text says which. A stored verdict that waited for nothing stands.
     Silent(Arc<str>),
+    /// Another server may have proxies; the text says which. A stored verdict that waited for nothing stands.
+    Shared(Arc<str>),
     /// It has waited too long for something; the text says what.
     Incomplete(Arc<str>),
     SourceUnavailable(Arc<str>),
     /// A refusal may have gone unseen.
     Unconfirmed(Arc<str>),
+    /// The control plane has not accepted the generation; the text is its own. It goes with [`Phase::Invalid`].
+    NotAccepted(Arc<str>),
+    /// Some of its proxies belong to a control plane that no source follows, so no rollout is under way.
+    NotFollowed(Arc<str>),
+}
+
+/// An [`UnknownReason`] that applies to the whole server, rather than to one source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub unknown_reason: UnknownReason,
+    /// A generation that has converged goes on being counted.
+    pub spares_converged: bool,
 }
 
 /// An object's rollout at one moment.
@@ -80,21 +84,29 @@ pub struct Rollout {
     pub generation: i64,
     pub phase: Phase,
     pub progress: Progress,
+    /// How many proxies that count are [`AckState::Draining`].
+    pub draining: u64,
+    /// An earlier generation such that every proxy has had it or a later one.
+    pub reached: Option<i64>,
     pub settling: Option<Settling>,
-    pub doubt: Option<Doubt>,
-    /// Whether it has taken longer than the patience allows.
+    pub unknown_reason: Option<UnknownReason>,
+    /// Whether it has taken longer than `--patience` allows.
     pub overdue: bool,
     /// Whether some newcomers are left out of the count for now.
     pub joining: bool,
+    /// The source has declared the rollout complete. That holds even if the object reaches no proxy.
+    pub is_frozen: bool,
     /// Proxies that are behind without having refused, by name.
     pub waiting_for: Vec<String>,
+    /// Those of them that have no open stream.
+    pub disconnected: Vec<String>,
     pub rejections: Vec<Rejection>,
     pub blocked: Option<Arc<str>>,
 }
 
 /// Something that happened once.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum RolloutEvent {
     /// A proxy's first ACK during a rollout.
     Acked {
         after: Duration,
@@ -106,6 +118,6 @@ pub enum Notice {
     Rejected(Rejection),
     /// The object is deleted and no proxy holds any of it. The ledger has forgotten it.
     Gone,
-    /// The ledger has forgotten the object, whoever holds it.
+    /// The ledger has forgotten the object, although proxies may still hold it.
     Dropped,
 }

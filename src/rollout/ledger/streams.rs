@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{Ledger, ObjectId, StreamId, Tally, Timer};
 
-/// All that the ledger knows of a stream, apart from its standings.
+/// All that the ledger knows of a stream, apart from its ACK states.
 #[derive(Clone, Copy, Debug)]
 pub struct StreamState {
     pub source: &'static str,
@@ -29,39 +29,40 @@ impl Ledger {
         proxy: &Arc<str>,
         newcomer_until: Option<Instant>,
     ) -> StreamId {
-        let stream = self.roster.open(source, proxy, newcomer_until);
+        let stream = self.registry.open(source, proxy, newcomer_until);
         self.timers.extend(newcomer_until.map(|until| (until, Timer::NewcomerCounts(stream))));
+        self.review_instances(self.registry.find_proxy_of(stream));
         stream
     }
 
     /// The streams that were opened, introduced, closed or removed since the last call, with their proxies.
     pub fn take_changed_streams(&mut self) -> BTreeMap<StreamId, Arc<str>> {
-        self.roster.take_changed()
+        self.registry.take_changed()
     }
 
     /// Every stream of a source, with its proxy.
     pub fn streams_from(&self, source: &str) -> BTreeMap<StreamId, Arc<str>> {
-        self.roster.all_from(source)
+        self.registry.all_from(source)
     }
 
     pub fn stream_state(&self, stream: StreamId) -> Option<StreamState> {
-        self.roster.state(stream)
+        self.registry.state(stream)
     }
 
     pub fn stream_states_of(&self, proxy: &str) -> impl Iterator<Item = StreamState> {
-        let streams = self.roster.find(proxy).into_iter().flat_map(|proxy| self.roster.streams_of(proxy));
-        streams.filter_map(|stream| self.roster.state(*stream))
+        let streams = self.registry.find(proxy).into_iter().flat_map(|proxy| self.registry.streams_of(proxy));
+        streams.filter_map(|stream| self.registry.state(*stream))
     }
 
-    /// Where each stream stands on the object.
+    /// Each stream's ACK state on the object.
     pub fn tally(&self, object: ObjectId) -> Option<&Tally> {
         Some(&self.entries.get(&object)?.streams)
     }
 
-    /// Gives up waiting for a number of proxies, since their names are known instead.
+    /// Stops waiting for a number of proxies, since their names are now known.
     pub fn stop_expecting_proxies(&mut self) {
-        if let Some(absentees) = &mut self.absentees {
-            absentees.expected = 0;
+        if let Some(barrier) = &mut self.barrier {
+            barrier.expected = 0;
         }
     }
 }

@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
-use super::{
-    conditions::{Claim, Status},
-    *,
+use super::{Claim, *};
+use crate::model::{
+    object::{Meta, Name, XDS_CONFIG},
+    status::Status,
+    view::View,
 };
 
 fn rollout(acked: u64, total: u64) -> Rollout {
@@ -10,11 +12,15 @@ fn rollout(acked: u64, total: u64) -> Rollout {
         generation: 1,
         phase: Phase::Served,
         progress: Progress { acked, total, rejected: 0 },
+        draining: 0,
+        reached: None,
         settling: None,
-        doubt: None,
+        unknown_reason: None,
         overdue: false,
         joining: false,
+        is_frozen: false,
         waiting_for: Vec::new(),
+        disconnected: Vec::new(),
         rejections: Vec::new(),
         blocked: None,
     }
@@ -135,4 +141,57 @@ fn a_message_names_three_proxies_at_most_and_is_capped() {
     let rejections = vec![Rejection { proxy: "p".repeat(500), error: "\u{1b}[2J".repeat(2000) }];
     let message = Verdict::of(&Rollout { rejections, ..slow }).message;
     assert!(message.len() <= MESSAGE_LIMIT && !message.contains('\u{1b}'), "{message}");
+}
+
+#[test]
+fn what_a_run_with_kstatus_left_is_not_believed_and_is_removed() {
+    let left = json!({
+        "observedGeneration": 1, "progress": {"acked": 9, "total": 10}, "proxies": "9/10", "waitingFor": ["a"],
+        "conditions": [{"type": "Reconciling", "status": "True", "reason": "Propagating"}],
+    });
+    let verdict = Verdict::of(&Rollout { generation: 2, ..rollout(1, 10) });
+    let claim = Claim { verdict: &verdict, validation: None, owned: false, counts: true, allow_empty: false };
+    let stored = Status::from(left.clone());
+    let patch = stored.patch_to(&stored.with(claim, "now")).unwrap();
+    let conditions = &patch["conditions"];
+    let removed = json!({"observedGeneration": null, "progress": null, "proxies": null, "waitingFor": null, "conditions": conditions});
+    assert_eq!((&patch, conditions.as_array().unwrap().len()), (&removed, 1));
+
+    let mut mixed = left;
+    mixed["conditions"] = conditions.clone();
+    let name = Name { kind: &XDS_CONFIG, namespace: "shop".into(), name: "x".into() };
+    let view = View::new(&Meta::new(name, "uid".into(), 2, 0), &mixed.into());
+    assert_eq!((view.progress, view.waiting_for), (verdict.progress, Vec::new()));
+}
+
+#[test]
+fn a_stored_true_learns_of_a_drain_at_once_and_of_its_end_only_from_a_whole_count() {
+    let drained = json!([reconciled("True", "UpToDate", "2/2", "then")]);
+    let mut draining = drained.clone();
+    draining[0]["message"] =
+        json!("2/2 proxies up to date. Draining listeners may still use earlier config.");
+    let becomes = |conditions: &Value| Some(json!({"conditions": conditions}));
+    let joining = Rollout { joining: true, ..rollout(2, 2) };
+    let uncounted = Rollout { settling: Some(Settling::Reconnecting { expected: 2 }), ..rollout(1, 1) };
+    for (rollout, is_whole) in [(rollout(2, 2), true), (joining, true), (uncounted, false)] {
+        let with = |draining| Rollout { draining, ..rollout.clone() };
+        assert_eq!(patch(&drained, &with(1)), becomes(&draining));
+        assert_eq!(patch(&draining, &with(2)), None);
+        assert_eq!(patch(&draining, &with(0)), becomes(&drained).filter(|_| is_whole));
+    }
+    let deleted = Verdict::of(&Rollout { phase: Phase::Deleted, draining: 1, ..rollout(0, 1) });
+    assert_eq!((deleted.reason, message::parse_draining(&deleted.message)), (Reason::Propagating, true));
+}
+
+#[test]
+fn the_end_of_a_long_error_is_in_the_message() {
+    let error = format!("the start {} the cause", "field { } ".repeat(400));
+    let rejections = vec![Rejection { proxy: "p".repeat(500), error: error.clone() }];
+    let progress = Progress { acked: 0, total: 9, rejected: 9 };
+    let rejected = Verdict::of(&Rollout { progress, rejections, ..rollout(0, 9) });
+    let blocked = Verdict::of(&Rollout { blocked: Some(error.into()), ..rollout(0, 9) });
+    for text in [&rejected.message, &rejected.rejections[0].error, &blocked.message] {
+        assert!(text.len() <= 1024 && text.contains("the start") && text.ends_with("the cause"), "{text}");
+    }
+    assert_eq!(message::parse_count(&rejected.message), Some(progress));
 }

@@ -7,41 +7,47 @@ use std::{
 };
 
 use ahash::HashMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    backoff::doubled,
-    ledger::ObjectId,
-    object::{Meta, Name, Pace},
-    verdict::{
-        Reason,
-        conditions::{self, Claim, PASSED_VALIDATION, Packed, RECONCILED, Status},
+    model::{
+        backoff::doubled,
+        object::{Meta, Name, Pace},
+        status,
+        status::{
+            PASSED_VALIDATION, Packed, RECONCILED, Reason, Status, StatusLayout, Validation, ownership,
+        },
     },
+    rollout::{ledger::ObjectId, verdict::Claim},
 };
 
 /// Writes of progress come at most this many update intervals apart.
 const MAX_PROGRESS_INTERVALS: u32 = 16;
-/// A generation's first progress waits one interval more for each so many others that wait for theirs, or for a final
-/// write. In a burst it would otherwise cost a write for each object that is slow only because of the others.
-const CROWD: usize = 50;
+/// For every this many objects that wait for a first or final write, a generation's first progress write waits one more
+/// interval. In a burst, each object that is slow only because of the others would otherwise cost an extra write.
+const BURST_STEP: usize = 50;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(10);
 const MAX_REFUSED_RETRY: Duration = Duration::from_mins(5);
-const FIRST_TRUCE: Duration = Duration::from_secs(1);
-const MAX_TRUCE: Duration = Duration::from_mins(5);
-/// A fight over a status is forgotten after this long without a blow.
-const PEACE: Duration = Duration::from_mins(15);
-/// How far the watch may lag behind our own writes without confusing us.
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_mins(5);
+/// Reset the backoff once no other controller has overwritten our conditions for this long.
+const BACKOFF_RESET: Duration = Duration::from_mins(15);
+/// Where a control plane routinely erases our conditions, only an erasure this soon after our write is a reaction to it.
+const REACTION_TIME: Duration = Duration::from_secs(2);
+/// How many of our own writes the watch may lag behind before they are mistaken for another controller's.
 const MAX_OWN_VERSIONS: usize = 16;
+/// The reasons that need somebody to act.
+const EVENTS: [Reason; 3] = [Reason::Rejected, Reason::Invalid, Reason::Blocked];
 
-/// In order of priority, but that the two of progress share a rank.
+/// In order of priority. The two lanes for progress have the same priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Lane {
     Final,
     /// The status says nothing of this generation yet.
     FirstProgress,
     Progress,
-    /// Only the count under True has changed.
+    /// The status is True and stays so, and only its count has changed.
     Recount,
 }
 
@@ -61,8 +67,8 @@ pub struct Write {
     pub uid: String,
     pub generation: i64,
     pub patch: Value,
-    /// The message for an Event, if this write is the first to say that the generation was rejected.
-    pub new_rejection: Option<String>,
+    /// The reason and the message for an Event, if this write is the first to give the generation that reason.
+    pub event: Option<(Reason, String)>,
     resource_version: String,
     status: Status,
 }
@@ -85,10 +91,12 @@ pub enum Outcome {
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
-struct Tracked {
+struct ObjectWrites {
     generation: i64,
+    metadata_hash: Option<String>,
     opted_out: bool,
-    is_shared: bool,
+    /// `None` until the watch has shown the object.
+    layout: Option<StatusLayout>,
     /// Whether `PassedValidation` is ours.
     validates: bool,
     pace: Pace,
@@ -96,25 +104,35 @@ struct Tracked {
     stored: Packed,
     /// Versions that our own writes have replaced, which the watch may have yet to show.
     outdated: VecDeque<String>,
+    is_relisted: bool,
     /// What we last sent and what was stored, if the API server did not keep all of it.
     pruned: Option<(Status, Status)>,
     slot: Option<(Lane, Instant)>,
     in_flight: bool,
+    /// The watch has listed again since the last write was sent. A restore of etcd may have undone that write.
+    may_be_undone: bool,
+    written_at: Option<Instant>,
     progress_writes: u32,
     failures: u32,
     retry_at: Option<Instant>,
     /// How often somebody else has changed our conditions, and when last.
-    fight: Option<(u32, Instant)>,
-    truce_until: Option<Instant>,
-    rejected_generation: Option<i64>,
+    overwrites: Option<(u32, Instant)>,
+    backoff_until: Option<Instant>,
+    /// For each of [`EVENTS`], the last generation that has had that reason.
+    announced: [Option<i64>; EVENTS.len()],
 }
 
-impl Tracked {
+impl ObjectWrites {
+    /// `None` for a reason that gets no Event.
+    fn announced(&mut self, reason: Reason) -> Option<&mut Option<i64>> {
+        self.announced.get_mut(EVENTS.iter().position(|it| *it == reason)?)
+    }
+
     /// Whether somebody has changed what we write. On a shared status, the rest is theirs to change.
     fn is_overwritten(&self, meta: &Meta) -> bool {
         let stored = self.stored.unpack();
         let differs =
-            |ty| conditions::find(stored.conditions(), ty) != conditions::find(meta.status.conditions(), ty);
+            |ty| status::find(stored.conditions(), ty) != status::find(meta.status.conditions(), ty);
         if meta.kstatus {
             !stored.agrees_with(&meta.status)
         } else {
@@ -122,48 +140,69 @@ impl Tracked {
         }
     }
 
+    /// Whether the control plane dropped our conditions only because it had something of its own to write.
+    fn is_routine_erasure(&self, meta: &Meta, now: Instant) -> bool {
+        meta.name.kind.status_layout.is_routinely_erased()
+            && (self.written_at.is_none_or(|at| now > at + REACTION_TIME)
+                || StatusLayout::has_foreign_change(&self.stored.unpack(), &meta.status))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.layout.is_some_and(|layout| layout != StatusLayout::Owned)
+    }
+
     fn desired(&self, base: &Status, claim: Claim<'_>, time: &str) -> Status {
-        match (self.opted_out, self.is_shared) {
-            (false, _) => base.with(claim, time),
+        let layout = self.layout.unwrap_or(StatusLayout::Owned);
+        match (self.opted_out, self.is_shared()) {
+            (false, _) => layout.complete(base.with(claim, time)),
             (true, false) => base.opted_out(self.generation),
-            (true, true) => base.cleaned_if_shared(),
+            (true, true) => layout.clean(base),
         }
     }
 
     fn lane(&self, stored: &Status, claim: Claim<'_>) -> Option<Lane> {
-        // Sending again what was pruned would change nothing, for ever.
-        let believed = self
+        // Sending pruned fields again would change nothing, and would never end.
+        let as_sent = self
             .pruned
             .as_ref()
             .filter(|(_, kept)| kept.agrees_with(stored))
             .map_or(stored, |(sent, _)| sent);
-        let next = self.desired(believed, claim, "");
-        believed.patch_to(&next)?;
-        let (before, after) = (believed.reason_at(self.generation), next.reason_at(self.generation));
-        let validation = |status| conditions::find(Status::conditions(status), PASSED_VALIDATION);
+        let next = self.desired(as_sent, claim, "");
+        as_sent.patch_to(&next)?;
+        let (before, after) = (as_sent.reason_at(self.generation), next.reason_at(self.generation));
+        let validation = |status| status::find(Status::conditions(status), PASSED_VALIDATION);
         if self.pace.is_costly
             && !self.opted_out
             && before == after
-            && validation(believed) == validation(&next)
+            && validation(as_sent) == validation(&next)
             && before != Some(Reason::UpToDate)
         {
             return None;
         }
-        Some(if self.opted_out || (before != after && after.is_some_and(Reason::is_final)) {
-            Lane::Final
-        } else if after == Some(Reason::UpToDate) && validation(believed) == validation(&next) {
-            Lane::Recount
-        } else if stored.reason_at(self.generation).is_none() {
-            Lane::FirstProgress
-        } else {
-            Lane::Progress
-        })
+        let withdraws_true = stored.has_unfounded_true() && !next.has_unfounded_true();
+        let has_drain_changed = after == Some(Reason::UpToDate)
+            && as_sent.is_draining_at(self.generation) != next.is_draining_at(self.generation);
+        Some(
+            if self.opted_out
+                || withdraws_true
+                || has_drain_changed
+                || (before != after && after.is_some_and(Reason::is_final))
+            {
+                Lane::Final
+            } else if after == Some(Reason::UpToDate) && validation(as_sent) == validation(&next) {
+                Lane::Recount
+            } else if stored.reason_at(self.generation).is_none() {
+                Lane::FirstProgress
+            } else {
+                Lane::Progress
+            },
+        )
     }
 }
 
 pub struct Queue {
     update_interval: Duration,
-    tracked: HashMap<ObjectId, Box<Tracked>>,
+    objects: HashMap<ObjectId, Box<ObjectWrites>>,
     lanes: [BTreeSet<(Instant, ObjectId)>; Lane::ALL.len()],
     paused_until: Option<Instant>,
     warned_of_pruning: bool,
@@ -175,7 +214,7 @@ impl Queue {
     pub fn new(update_interval: Duration) -> Self {
         Self {
             update_interval,
-            tracked: HashMap::default(),
+            objects: HashMap::default(),
             lanes: Default::default(),
             paused_until: None,
             warned_of_pruning: false,
@@ -183,77 +222,93 @@ impl Queue {
         }
     }
 
-    /// While it is off, it only follows what is stored.
+    /// While it is off, the queue only follows what is stored.
     pub fn set_on(&mut self, is_on: bool) {
         self.is_on = is_on;
         self.lanes = Default::default();
-        self.tracked.values_mut().for_each(|tracked| tracked.slot = None);
+        self.objects.values_mut().for_each(|object| object.slot = None);
     }
 
     /// Takes in a version of the object from the watch.
     pub fn observe(&mut self, id: ObjectId, meta: &Meta, now: Instant) {
         let Some(version) = &meta.resource_version else { return };
-        let known = self.tracked.contains_key(&id);
-        let tracked = self.tracked.entry(id).or_default();
-        if tracked.resource_version == *version || tracked.outdated.contains(version) {
+        let known = self.objects.contains_key(&id);
+        let object = self.objects.entry(id).or_default();
+        let is_relisted = std::mem::take(&mut object.is_relisted);
+        if !is_relisted && (object.resource_version == *version || object.outdated.contains(version)) {
             return;
         }
-        if tracked.generation != meta.generation {
-            (tracked.progress_writes, tracked.truce_until) = (0, None);
-            // A controller that rewrites a shared status once per edit is not fighting.
-            tracked.fight.take_if(|_| tracked.is_shared);
-        } else if self.is_on && known && !tracked.in_flight && tracked.is_overwritten(meta) {
-            let blows = tracked.fight.filter(|(_, last)| now - *last < PEACE).map_or(0, |(blows, _)| blows);
-            tracked.fight = Some((blows.saturating_add(1), now));
-            tracked.truce_until =
-                blows.checked_sub(1).map(|repeats| now + doubled(FIRST_TRUCE, repeats, MAX_TRUCE));
-            if blows == 1 {
+        if object.generation != meta.generation || object.metadata_hash != meta.metadata_hash {
+            object.metadata_hash.clone_from(&meta.metadata_hash);
+            (object.progress_writes, object.backoff_until) = (0, None);
+            // A controller that rewrites a shared status once per edit is not overwriting us on purpose.
+            if object.is_shared() {
+                object.overwrites = None;
+            }
+        } else if object.is_routine_erasure(meta, now) && object.is_overwritten(meta) {
+            (object.overwrites, object.backoff_until) = (None, None);
+        } else if self.is_on && known && !is_relisted && !object.in_flight && object.is_overwritten(meta) {
+            let count = object
+                .overwrites
+                .filter(|(_, last)| now - *last < BACKOFF_RESET)
+                .map_or(0, |(count, _)| count);
+            object.overwrites = Some((count.saturating_add(1), now));
+            object.backoff_until =
+                count.checked_sub(1).map(|repeats| now + doubled(FIRST_BACKOFF, repeats, MAX_BACKOFF));
+            if count == 1 {
                 tracing::warn!(object = %meta.name, "something else keeps changing our conditions; restoring them with backoff");
             }
         }
-        if meta.status.reason_at(meta.generation) == Some(Reason::Rejected) {
-            tracked.rejected_generation = Some(meta.generation);
+        if let Some(announced) = meta.status.reason_at(meta.generation).and_then(|it| object.announced(it)) {
+            *announced = Some(meta.generation);
         }
-        (tracked.generation, tracked.opted_out, tracked.retry_at) = (meta.generation, meta.opted_out, None);
-        (tracked.is_shared, tracked.pace) = (!meta.name.kind.owned, meta.pace);
-        (tracked.resource_version, tracked.stored) = (version.clone(), meta.status.pack());
-        tracked.outdated.clear();
+        (object.generation, object.opted_out, object.retry_at) = (meta.generation, meta.opted_out, None);
+        (object.layout, object.pace) = (Some(meta.name.kind.status_layout), meta.pace);
+        (object.resource_version, object.stored) = (version.clone(), meta.status.pack());
+        object.outdated.clear();
+    }
+
+    /// Takes the next version of the object whatever its number. A restored etcd uses numbers again.
+    pub fn distrust_versions(&mut self, id: ObjectId) {
+        if let Some(object) = self.objects.get_mut(&id) {
+            (object.outdated, object.is_relisted, object.may_be_undone) = (VecDeque::new(), true, true);
+        }
     }
 
     pub fn forget(&mut self, id: ObjectId) {
         self.schedule(id, None);
-        self.tracked.remove(&id);
+        self.objects.remove(&id);
     }
 
-    /// Queues a write if the stored status does not say this, and drops the queued one if it does.
+    /// Queues a write if the stored status differs from the claim, and otherwise drops any queued write.
     pub fn consider(&mut self, id: ObjectId, claim: Claim<'_>, now: Instant) {
-        let Some(tracked) = self.tracked.get_mut(&id).filter(|tracked| !tracked.in_flight) else { return };
-        tracked.validates = claim.validation.is_some();
-        let stored = tracked.stored.unpack();
-        let slot = tracked.lane(&stored, claim).map(|lane| {
+        let Some(object) = self.objects.get_mut(&id).filter(|object| !object.in_flight) else { return };
+        object.validates = claim.validation.is_some();
+        let stored = object.stored.unpack();
+        let slot = object.lane(&stored, claim).map(|lane| {
             let wait = match lane {
                 Lane::Final => Duration::ZERO,
                 Lane::FirstProgress | Lane::Progress => doubled(
                     self.update_interval,
-                    tracked.progress_writes,
+                    object.progress_writes,
                     self.update_interval * MAX_PROGRESS_INTERVALS,
                 ),
                 Lane::Recount => self.update_interval,
             };
-            let is_held = lane == Lane::FirstProgress || (lane == Lane::Progress && tracked.pace.is_costly);
-            let wait = if is_held && claim.verdict.applies { wait.max(tracked.pace.hold) } else { wait };
-            let due = tracked
+            let is_delayed = lane == Lane::FirstProgress || (lane == Lane::Progress && object.pace.is_costly);
+            let wait = if is_delayed && claim.verdict.applies { wait.max(object.pace.hold) } else { wait };
+            let due = object
                 .slot
                 .filter(|(queued, _)| *queued == lane || (queued.is_progress() && lane.is_progress()))
                 .map_or(now + wait, |(_, due)| due.min(now + wait));
-            (lane, [tracked.retry_at, tracked.truce_until].into_iter().flatten().fold(due, Instant::max))
+            (lane, [object.retry_at, object.backoff_until].into_iter().flatten().fold(due, Instant::max))
         });
         self.schedule(id, slot);
     }
 
     fn schedule(&mut self, id: ObjectId, slot: Option<(Lane, Instant)>) {
-        let Some(tracked) = self.tracked.get_mut(&id) else { return };
-        if let Some((lane, due)) = std::mem::replace(&mut tracked.slot, slot) {
+        let Some(object) = self.objects.get_mut(&id) else { return };
+        if let Some((lane, due)) = std::mem::replace(&mut object.slot, slot) {
             self.lanes[lane as usize].remove(&(due, id));
         }
         if let Some((lane, due)) = slot {
@@ -266,19 +321,20 @@ impl Queue {
         self.lanes.iter().map(BTreeSet::len).sum()
     }
 
-    /// It is not part of a slot, since the first objects of a burst are queued before there is a crowd.
-    fn crowd_delay(&self) -> Duration {
+    /// This delay is not stored in a slot, since the first objects of a burst are queued before its size is known.
+    fn burst_delay(&self) -> Duration {
         let crowd = self.lanes[Lane::Final as usize].len() + self.lanes[Lane::FirstProgress as usize].len();
-        let intervals = u32::try_from(crowd.saturating_sub(1) / CROWD).unwrap_or(u32::MAX);
+        let intervals = u32::try_from(crowd.saturating_sub(1) / BURST_STEP).unwrap_or(u32::MAX);
         self.update_interval * intervals.min(MAX_PROGRESS_INTERVALS - 1)
     }
 
     fn front(&self, lane: Lane) -> Option<(Instant, ObjectId)> {
         let &(due, id) = self.lanes[lane as usize].first()?;
-        Some((if lane == Lane::FirstProgress { due + self.crowd_delay() } else { due }, id))
+        Some((if lane == Lane::FirstProgress { due + self.burst_delay() } else { due }, id))
     }
 
-    /// When each lane's next write falls due. Recounts can be long overdue, so `deadline` does not show every change.
+    /// When each lane's next write falls due. The writer is woken when any of these changes. `deadline` alone would
+    /// not do, since a recount that is held up by the rate limit can be the earliest for a long time.
     pub fn fronts(&self) -> [Option<Instant>; Lane::ALL.len()] {
         Lane::ALL.map(|lane| self.front(lane).map(|(due, _)| due))
     }
@@ -302,29 +358,32 @@ impl Queue {
 
     /// Takes the object's write out of the queue. It must be finished before there can be another.
     pub fn start(&mut self, id: ObjectId, meta: &Meta, claim: Claim<'_>, time: &str) -> Option<Write> {
-        let lane = self.tracked.get(&id)?.slot.map(|(lane, _)| lane);
+        let lane = self.objects.get(&id)?.slot.map(|(lane, _)| lane);
         self.schedule(id, None);
-        let tracked = self.tracked.get_mut(&id)?;
-        let stored = tracked.stored.unpack();
-        let status = tracked.desired(&stored, claim, time);
-        let resource_version = tracked.resource_version.clone();
-        // The version makes the write fail if there is a generation, or a condition, that we have not seen.
-        let patch =
-            json!({"metadata": {"resourceVersion": resource_version}, "status": stored.patch_to(&status)?});
-        tracked.in_flight = true;
-        tracked.progress_writes =
-            if lane.is_some_and(Lane::is_progress) { tracked.progress_writes.saturating_add(1) } else { 0 };
-        let generation = tracked.generation;
-        let is_new_rejection = status.reason_at(generation) == Some(Reason::Rejected)
-            && tracked.rejected_generation != Some(generation);
-        let new_rejection = is_new_rejection.then(|| claim.verdict.message.clone());
+        let object = self.objects.get_mut(&id)?;
+        let stored = object.stored.unpack();
+        // Our clock may be behind the API server's, and a condition that is older than its object is not believed.
+        let created = ownership::timestamp(meta.created);
+        let status = object.desired(&stored, claim, time.max(&created));
+        let resource_version = object.resource_version.clone();
+        let patch = meta.name.kind.status_layout.patch(&stored, &status, &resource_version)?;
+        (object.in_flight, object.may_be_undone) = (true, false);
+        object.progress_writes =
+            if lane.is_some_and(Lane::is_progress) { object.progress_writes.saturating_add(1) } else { 0 };
+        let generation = object.generation;
+        let is_news =
+            |reason: &Reason| object.announced(*reason).is_some_and(|last| *last != Some(generation));
+        let event = status.reason_at(generation).filter(is_news).map(|reason| match claim.validation {
+            Some(Validation::Invalid(findings)) if reason == Reason::Invalid => (reason, findings.clone()),
+            _ => (reason, claim.verdict.message.clone()),
+        });
         Some(Write {
             id,
             name: meta.name.clone(),
             uid: meta.uid.clone(),
             generation,
             patch,
-            new_rejection,
+            event,
             resource_version,
             status,
         })
@@ -335,31 +394,33 @@ impl Queue {
         if let Outcome::Throttled { retry_after } = outcome {
             self.paused_until = self.paused_until.max(Some(now + retry_after));
         }
-        let Some(tracked) = self.tracked.get_mut(&write.id) else { return };
-        tracked.in_flight = false;
-        let watch_has_moved_on = tracked.resource_version != write.resource_version;
+        let Some(object) = self.objects.get_mut(&write.id) else { return };
+        object.in_flight = false;
+        let watch_has_moved_on = object.may_be_undone || object.resource_version != write.resource_version;
         let max_retry = if matches!(outcome, Outcome::Refused) { MAX_REFUSED_RETRY } else { MAX_RETRY };
         let Outcome::Written { resource_version, status } = outcome else {
-            let retry_at = now + doubled(FIRST_RETRY, tracked.failures, max_retry);
-            tracked.retry_at = (!watch_has_moved_on || tracked.failures > 0).then_some(retry_at);
-            tracked.failures = tracked.failures.saturating_add(1);
-            tracked.progress_writes = tracked.progress_writes.saturating_sub(1);
+            let retry_at = now + doubled(FIRST_RETRY, object.failures, max_retry);
+            object.retry_at = (!watch_has_moved_on || object.failures > 0).then_some(retry_at);
+            object.failures = object.failures.saturating_add(1);
+            object.progress_writes = object.progress_writes.saturating_sub(1);
             return;
         };
-        (tracked.failures, tracked.retry_at) = (0, None);
-        if write.new_rejection.is_some() {
-            tracked.rejected_generation = Some(write.generation);
+        (object.failures, object.retry_at, object.written_at) = (0, None, Some(now));
+        if let Some(announced) = write.event.as_ref().and_then(|(reason, _)| object.announced(*reason)) {
+            *announced = Some(write.generation);
         }
-        tracked.pruned = (!status.agrees_with(&write.status)).then(|| (write.status.clone(), status.clone()));
-        if tracked.pruned.is_some() && !std::mem::replace(&mut self.warned_of_pruning, true) {
+        object.pruned = (!status.agrees_with(&write.status)).then(|| (write.status.clone(), status.clone()));
+        if object.pruned.is_some() && !std::mem::replace(&mut self.warned_of_pruning, true) {
             tracing::warn!(object = %write.name, "the API server dropped part of the status that we wrote: bring the CRD up to date");
         }
         if !watch_has_moved_on && resource_version != write.resource_version {
-            if tracked.outdated.len() == MAX_OWN_VERSIONS {
-                tracked.outdated.pop_front();
+            if object.outdated.len() == MAX_OWN_VERSIONS {
+                object.outdated.pop_front();
             }
-            tracked.outdated.push_back(std::mem::replace(&mut tracked.resource_version, resource_version));
-            tracked.stored = status.pack();
+            object.outdated.push_back(std::mem::replace(&mut object.resource_version, resource_version));
+        }
+        if !watch_has_moved_on {
+            object.stored = status.pack();
         }
     }
 }

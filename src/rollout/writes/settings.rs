@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use crate::object::go_bool;
+use crate::model::object::go_bool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {

@@ -1,4 +1,4 @@
-//! Ending streams a few at a time, so that the other replicas are not met by a whole fleet at once.
+//! Ends streams a few at a time, so that a whole fleet does not reconnect to the other replicas at once.
 
 use std::time::Duration;
 

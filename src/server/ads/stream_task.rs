@@ -15,17 +15,22 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tonic::{Status, body::Body};
 
-use super::{Ads, allowance::Allowance};
+use super::{Ads, time_budget::TimeBudget};
 use crate::{
-    ads::{
-        Protocol, Response,
-        request::{Message, Node, Refusal},
+    model::{
+        resource::{GRPC_PREFIX as PREFIX, Protocol},
+        text,
     },
-    hub,
-    intake::{self, Messages, PREFIX},
-    ledger::StreamId,
-    signal::Signal,
-    text,
+    rollout::ledger::StreamId,
+    server::{
+        clock,
+        grpc::{framing, framing::Messages},
+        signal::Signal,
+    },
+    sources::ads::{
+        Response,
+        request::{Message, Node, StreamError},
+    },
 };
 
 /// How long a stream may stay open without saying who it is.
@@ -33,12 +38,15 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_UNKNOWN_TYPES: usize = 8;
 
 /// A request of either protocol.
-pub(super) trait Said: prost::Message + Default + TryInto<Message, Error = Refusal> + 'static {}
+pub(super) trait XdsRequest:
+    prost::Message + Default + TryInto<Message, Error = StreamError> + 'static
+{
+}
 
-impl<R: prost::Message + Default + TryInto<Message, Error = Refusal> + 'static> Said for R {}
+impl<R: prost::Message + Default + TryInto<Message, Error = StreamError> + 'static> XdsRequest for R {}
 
 /// Every error is the status that ends the stream, which is OK if the proxy has ended its side.
-pub(super) struct Conversation<R> {
+pub(super) struct StreamTask<R> {
     ads: Ads,
     requests: Messages<Body>,
     said: PhantomData<fn() -> R>,
@@ -46,12 +54,12 @@ pub(super) struct Conversation<R> {
     proxy: Arc<str>,
     wake: Arc<Signal>,
     may_have_more: bool,
-    allowance: Allowance,
+    time_budget: TimeBudget,
     unknown_types: HashSet<String>,
     shed: BoxFuture<'static, Status>,
 }
 
-impl<R: Said> Conversation<R> {
+impl<R: XdsRequest> StreamTask<R> {
     pub(super) async fn open(
         ads: Ads,
         mut requests: Messages<Body>,
@@ -62,7 +70,7 @@ impl<R: Said> Conversation<R> {
         let mut shed = async move { shedding.turn().await }.boxed();
         let admit = async {
             let _place = ads
-                .lobby
+                .pending_streams
                 .try_acquire()
                 .map_err(|_| Status::unavailable("too many streams are starting at once"))?;
             let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, read::<R>(&ads, &mut requests, "")).await;
@@ -70,7 +78,7 @@ impl<R: Said> Conversation<R> {
             let claimed = message.node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
             let node = Node::new(message.node.take(), certified.as_deref());
             let node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
-            ads.hub.may_serve().await;
+            ads.shared.may_serve().await;
             let _turn = ads.starts.acquire().await;
             tokio::task::yield_now().await;
             Ok::<_, Status>((node, message, bytes))
@@ -80,26 +88,25 @@ impl<R: Said> Conversation<R> {
             why = &mut shed => return Err(why),
         };
         let proxy = node.name.clone();
-        let opened = ads.hub.update(|engine, now| {
-            engine.ads.open(&mut engine.ledger, node, protocol, fastrand::u64(..), now)
-        });
+        let opened =
+            ads.shared.update(|engine, now| engine.open_ads_stream(node, protocol, fastrand::u64(..), now));
         let id = opened.map_err(|refusal| ads.refuse(&proxy, refusal))?;
         tracing::debug!(proxy = &*proxy, ?protocol, "stream opened");
-        let mut conversation = Box::new(Self {
-            wake: ads.hub.register(id),
+        let mut task = Box::new(Self {
+            wake: ads.shared.register(id),
             ads,
             requests,
             said: PhantomData,
             id,
             proxy,
             may_have_more: false,
-            allowance: Allowance::new(Instant::now()),
+            time_budget: TimeBudget::new(Instant::now()),
             unknown_types: HashSet::new(),
             shed,
         });
-        conversation.check_shedding()?;
-        conversation.take(message, bytes)?;
-        Ok(conversation)
+        task.check_shedding()?;
+        task.take(message, bytes)?;
+        Ok(task)
     }
 
     pub(super) async fn next_response(&mut self) -> Result<Response, Status> {
@@ -109,15 +116,15 @@ impl<R: Said> Conversation<R> {
                 self.may_have_more = true;
             }
             if self.may_have_more
-                && let Some(response) = self.poll()
+                && let Some(response) = self.poll()?
             {
                 return Ok(response);
             }
-            let paused_until = self.allowance.paused_until(Instant::now());
-            let is_turn_over = self.allowance.end_turn();
+            let paused_until = self.time_budget.paused_until(Instant::now());
+            let is_turn_over = self.time_budget.end_turn();
             let request = async {
                 if paused_until.is_some() {
-                    Box::pin(hub::sleep_until(paused_until)).await;
+                    Box::pin(clock::sleep_until(paused_until)).await;
                 }
                 // Requests that are already buffered would otherwise never yield to other streams.
                 if is_turn_over {
@@ -134,7 +141,7 @@ impl<R: Said> Conversation<R> {
         }
     }
 
-    /// Shedding raises `wake` when it has news, so that no ACK need look at it.
+    /// `wake` is raised when shedding starts, so that the check costs an ACK nothing.
     fn check_shedding(&mut self) -> Result<(), Status> {
         match self.shed.poll_unpin(&mut Context::from_waker(&self.wake.clone().into())) {
             Poll::Ready(why) => Err(why),
@@ -142,19 +149,23 @@ impl<R: Said> Conversation<R> {
         }
     }
 
-    fn poll(&mut self) -> Option<Response> {
-        let (response, began) = self.ads.hub.update(|engine, now| (engine.ads.poll(self.id, now), now));
+    fn poll(&mut self) -> Result<Option<Response>, Status> {
+        let (response, began) =
+            self.ads.shared.update(|engine, now| match engine.ads_mut().poll(self.id, now) {
+                None if !engine.ads().is_open(self.id) => Err(StreamError::CutOff),
+                response => Ok((response, now)),
+            })?;
         let now = Instant::now();
-        self.allowance.charge(now - began, response.as_ref().map_or(0, Response::size), now);
+        self.time_budget.charge(now - began, response.as_ref().map_or(0, Response::size), now);
         self.may_have_more = response.as_ref().is_some_and(|response| response.more_may_follow);
-        response
+        Ok(response)
     }
 
     fn take(&mut self, message: Message, bytes: usize) -> Result<(), Status> {
-        let (began, piled) = match message.request {
+        let (began, unsettled) = match message.request {
             Ok(request) => {
-                let handled = self.ads.hub.update(|engine, now| {
-                    engine.ads.handle(self.id, &request, now).map(|piled| (now, piled))
+                let handled = self.ads.shared.update(|engine, now| {
+                    engine.ads_mut().handle(self.id, &request, now).map(|unsettled| (now, unsettled))
                 });
                 handled.map_err(|refusal| self.ads.refuse(&self.proxy, refusal))?
             }
@@ -165,7 +176,7 @@ impl<R: Said> Conversation<R> {
             }
         };
         let now = Instant::now();
-        self.allowance.charge_request(now - began, bytes, piled, now);
+        self.time_budget.charge_request(now - began, bytes, unsettled, now);
         Ok(())
     }
 
@@ -183,15 +194,15 @@ impl<R: Said> Conversation<R> {
     }
 }
 
-impl<R> Drop for Conversation<R> {
+impl<R> Drop for StreamTask<R> {
     fn drop(&mut self) {
-        self.ads.hub.unregister(self.id);
-        self.ads.hub.update(|engine, now| engine.ads.close(&mut engine.ledger, self.id, now));
+        self.ads.shared.unregister(self.id);
+        self.ads.shared.update(|engine, now| engine.close_ads_stream(self.id, now));
     }
 }
 
 /// The next message, with its size.
-async fn read<R: Said>(
+async fn read<R: XdsRequest>(
     ads: &Ads,
     requests: &mut Messages<Body>,
     proxy: &str,
@@ -200,11 +211,11 @@ async fn read<R: Said>(
         Ok(Some(message)) => {
             let request =
                 R::decode(&message[PREFIX..]).map_err(|error| Status::internal(error.to_string()))?;
-            let said: Result<Message, Refusal> = request.try_into();
+            let said: Result<Message, StreamError> = request.try_into();
             Ok((said.map_err(|refusal| ads.refuse(proxy, refusal))?, message.len()))
         }
         Ok(None) => Err(Status::ok("")),
-        Err(error @ intake::Error::Broken) => Err(error.into()),
+        Err(error @ framing::Error::Broken) => Err(error.into()),
         Err(error) => Err(ads.refuse(proxy, error)),
     }
 }

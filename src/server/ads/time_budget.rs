@@ -2,27 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-/// A stream may take one part in this many of the time that passes.
+/// A stream may use this fraction of the time that passes: one in so many.
 const PARTS: u32 = 50;
-/// It may save its part up for this long.
-const SAVINGS: Duration = Duration::from_secs(20);
-/// The least that a request counts for, which makes 100 a second, and 2,000 from savings.
+/// A stream may save up its share for this long, and spend it in a burst.
+const BURST: Duration = Duration::from_secs(20);
+/// The least that a request is charged. That allows 100 requests a second, and a burst of 2,000.
 const REQUEST: Duration = Duration::from_micros(200);
-/// The least that a name counts for if it is piled onto unsettled ones, which makes 200 a second, and 4,000 from
-/// savings. Later steps go over the whole pile, and not all of them can be put off.
-const PILED_NAME: Duration = Duration::from_micros(100);
-/// A stream lets the others go first after this much work, so that its savings are not spent in one piece.
+/// The least that a name is charged if it is added while others are unsettled. That allows 200 a second, and a burst of
+/// 4,000. Later steps go over all unsettled names, and not all of that work can be put off.
+const UNSETTLED_NAME: Duration = Duration::from_micros(100);
+/// A stream yields after this much work, so that a burst does not block the other streams.
 const TURN: Duration = Duration::from_millis(1);
 /// Work is timed by the clock, so a stall of the whole process could otherwise cost a proxy minutes.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Allowance {
-    /// When its savings will be whole again.
+pub(super) struct TimeBudget {
+    /// When its whole burst will be available again.
     restored: Instant,
     this_turn: Duration,
 }
 
-impl Allowance {
+impl TimeBudget {
     pub(super) fn new(now: Instant) -> Self {
         Self { restored: now, this_turn: Duration::ZERO }
     }
@@ -31,15 +31,15 @@ impl Allowance {
     pub(super) fn charge(&mut self, work: Duration, bytes: usize, now: Instant) {
         let work = work + Duration::from_nanos(bytes as u64);
         self.this_turn += work;
-        self.restored = (self.restored.max(now) + work * PARTS).min(now + SAVINGS + LONGEST_PAUSE);
+        self.restored = (self.restored.max(now) + work * PARTS).min(now + BURST + LONGEST_PAUSE);
     }
 
-    pub(super) fn charge_request(&mut self, work: Duration, bytes: usize, piled: usize, now: Instant) {
-        let least = PILED_NAME.saturating_mul(piled.try_into().unwrap_or(u32::MAX)).max(REQUEST);
+    pub(super) fn charge_request(&mut self, work: Duration, bytes: usize, unsettled: usize, now: Instant) {
+        let least = UNSETTLED_NAME.saturating_mul(unsettled.try_into().unwrap_or(u32::MAX)).max(REQUEST);
         self.charge(work.max(least), bytes, now);
     }
 
-    /// Whether it should let the others go first now.
+    /// Whether the stream should yield now.
     pub(super) fn end_turn(&mut self) -> bool {
         let is_over = self.this_turn >= TURN;
         if is_over {
@@ -50,7 +50,7 @@ impl Allowance {
 
     /// Until when its next request must be left unread, if at all.
     pub(super) fn paused_until(&self, now: Instant) -> Option<Instant> {
-        self.restored.checked_sub(SAVINGS).filter(|until| now < *until)
+        self.restored.checked_sub(BURST).filter(|until| now < *until)
     }
 }
 
@@ -59,12 +59,12 @@ mod tests {
     use super::*;
 
     /// How many requests are read in the first minute, from a stream that sends them without a pause.
-    fn read_in_a_minute(work: Duration, bytes: usize, piled: usize) -> u32 {
+    fn read_in_a_minute(work: Duration, bytes: usize, unsettled: usize) -> u32 {
         let start = Instant::now();
-        let (mut allowance, mut now, mut read) = (Allowance::new(start), start, 0);
+        let (mut time_budget, mut now, mut read) = (TimeBudget::new(start), start, 0);
         while now - start < Duration::from_mins(1) {
-            allowance.charge_request(work, bytes, piled, now);
-            now = allowance.paused_until(now).unwrap_or(now);
+            time_budget.charge_request(work, bytes, unsettled, now);
+            now = time_budget.paused_until(now).unwrap_or(now);
             read += 1;
         }
         read
@@ -86,10 +86,10 @@ mod tests {
     #[test]
     fn a_turn_is_five_cheap_requests_or_one_dear_one() {
         let now = Instant::now();
-        let mut allowance = Allowance::new(now);
+        let mut time_budget = TimeBudget::new(now);
         let ends = [0, 0, 0, 0, 0, 30, 0].map(|millis| {
-            allowance.charge_request(Duration::from_millis(millis), 0, 0, now);
-            allowance.end_turn()
+            time_budget.charge_request(Duration::from_millis(millis), 0, 0, now);
+            time_budget.end_turn()
         });
         assert_eq!(ends, [false, false, false, false, true, true, false]);
     }
@@ -97,8 +97,8 @@ mod tests {
     #[test]
     fn a_stall_costs_a_stream_a_second() {
         let now = Instant::now();
-        let mut allowance = Allowance::new(now);
-        allowance.charge(Duration::from_mins(1), 0, now);
-        assert_eq!(allowance.paused_until(now), Some(now + LONGEST_PAUSE));
+        let mut time_budget = TimeBudget::new(now);
+        time_budget.charge(Duration::from_mins(1), 0, now);
+        assert_eq!(time_budget.paused_until(now), Some(now + LONGEST_PAUSE));
     }
 }

@@ -14,11 +14,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 macro_rules! embedded {
     ($($name:literal),*) => {
-        &[$((concat!("/page/", $name), include_str!(concat!("../../page/src/", $name)))),*]
+        &[$((concat!("/page/", $name), include_str!(concat!("../../../page/src/", $name)))),*]
     };
 }
 
-const INDEX: &str = include_str!("../../page/src/index.html");
+const INDEX: &str = include_str!("../../../page/src/index.html");
 const FILES: [(&str, &[(&str, &str)]); 4] = [
     ("text/html; charset=utf-8", &[("/", INDEX)]),
     ("image/svg+xml", embedded!("icon.svg")),
@@ -30,6 +30,8 @@ const FILES: [(&str, &[(&str, &str)]); 4] = [
             "curve.js",
             "dom.js",
             "main.js",
+            "navigation.js",
+            "notice.js",
             "object.js",
             "objects.js",
             "parts.js",

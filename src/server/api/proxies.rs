@@ -16,14 +16,14 @@ use super::{
     unavailable,
 };
 use crate::{
-    ads,
     engine::{Engine, query::Identity},
-    ledger::{
-        query::{self, Summary},
-        roll::Roll,
+    model::text,
+    replication,
+    rollout::{
+        ledger::{AckState, fleet::FleetSnapshot, query, query::Summary},
+        verdict::NAMED_PROXIES,
     },
-    replica, text,
-    verdict::NAMED_PROXIES,
+    sources::ads,
 };
 
 /// The longest id in a message, in bytes.
@@ -50,13 +50,15 @@ pub struct Holding {
     #[serde(flatten)]
     pub object: Identity,
     pub state: query::State,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
 
-/// Which replica happens to lead says nothing about a proxy.
+/// The source's name for users. A proxy on another replica is shown like one on the leader.
 fn public(source: &str) -> &str {
-    if source == replica::SOURCE { ads::SOURCE } else { source }
+    if source == replication::SOURCE { ads::SOURCE } else { source }
 }
 
 fn with_public_sources(summary: Summary) -> Summary {
@@ -67,15 +69,18 @@ fn with_public_sources(summary: Summary) -> Summary {
 pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<Proxies>, Failure> {
     api.check_loaded()?;
     api.check_listed(None)?;
-    let snapshot = api.hub.read(|engine, _| engine.ledger.snapshot());
+    let snapshot = api.shared.read(|engine, _| engine.ledger().snapshot());
     // With no limit, this counts all that the whole fleet lacks.
     let count = tokio::task::spawn_blocking(move || {
-        let roll = Roll::new(snapshot);
+        let fleet = FleetSnapshot::new(snapshot);
+        let drains = fleet.drain_test();
         let listing = paging.select(
-            roll.members(),
+            fleet.members(),
             |(state, proxy), text| {
                 let gone = if proxy.is_connected() { "" } else { "disconnected" };
-                let words = [proxy.id(), state.as_str(), gone].into_iter();
+                let draining = if drains(*proxy) { "draining" } else { "" };
+                let label = if *state == query::State::Rejected { "rejecting" } else { "" };
+                let words = [proxy.id(), state.as_str(), label, gone, draining].into_iter();
                 text.extend(words.flat_map(|word| [word, " "]));
                 text.extend(proxy.sources().flat_map(|source| [public(source), " "]));
             },
@@ -83,8 +88,8 @@ pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<
             |(state, proxy)| (*state, proxy.id()),
         );
         let Listing { items, offset, matched, groups } = listing;
-        let items = roll.summaries(&items).into_iter().map(with_public_sources).collect();
-        Proxies { listing: Listing { items, offset, matched, groups }, unsettled: roll.unsettled }
+        let items = fleet.summaries(&items).into_iter().map(with_public_sources).collect();
+        Proxies { listing: Listing { items, offset, matched, groups }, unsettled: fleet.unsettled }
     });
     count.await.map(Json).map_err(|_| unavailable("the server is stopping"))
 }
@@ -98,7 +103,7 @@ pub(super) async fn one(
     api.check_listed(None)?;
     let shown = text::line(&id, ID_LIMIT);
     let missing = || Failure(StatusCode::NOT_FOUND, "NoSuchProxy", format!("no proxy {shown} is connected"));
-    api.hub.read(|engine, _| match &mut engine.ledger.proxies_called(&id)[..] {
+    api.shared.read(|engine, _| match &mut engine.ledger().proxies_called(&id, None)[..] {
         [] => Err(missing()),
         [id] => proxy(engine, id, &paging).map(Json).ok_or_else(missing),
         several => {
@@ -116,7 +121,7 @@ pub(super) async fn one(
 }
 
 fn proxy(engine: &Engine, id: &str, paging: &Paging) -> Option<Proxy> {
-    let (summary, holdings) = engine.ledger.holdings(id)?;
+    let (summary, holdings) = engine.ledger().holdings(id)?;
     let objects = paging.select(
         holdings.iter().filter_map(|held| Some((held, engine.record(held.object)?))),
         |(held, record), text| describe(&record.meta.name, held.state.as_str(), text),
@@ -124,12 +129,22 @@ fn proxy(engine: &Engine, id: &str, paging: &Paging) -> Option<Proxy> {
         |&(held, record)| (held.state, order(&record.meta.name), held.object),
     );
     let objects = objects.map(|(held, record)| {
-        let deleted = record.deleted.then_some("It is deleted, and the proxy has yet to drop it.");
+        let draining = held.ack_state == AckState::Draining;
+        let note = match (record.deleted, draining) {
+            _ if held.state == query::State::Invalid => {
+                Some("This generation is invalid. The proxy keeps the last good one, if there is one.")
+            }
+            (true, true) => Some("It is deleted, and a draining listener may still use it."),
+            (true, false) => Some("It is deleted, and the proxy has yet to drop it."),
+            (false, true) => Some("A draining listener may still use earlier config."),
+            (false, false) => None,
+        };
         Holding {
             object: record.identity(),
             state: held.state,
-            message: held.standing.text().or(deleted).map(str::to_owned),
+            draining,
+            message: held.ack_state.text().or(note).map(str::to_owned),
         }
     });
-    Some(Proxy { summary: with_public_sources(summary), objects, unsettled: engine.ledger.unsettled() })
+    Some(Proxy { summary: with_public_sources(summary), objects, unsettled: engine.ledger().unsettled() })
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     engine::{history::Curve, query::Summary},
-    ledger::{Standing, query},
-    object::Name,
+    model::object::Name,
+    rollout::ledger::{AckState, query},
 };
 
 /// How many different errors are given, and how many proxies are named for each.
@@ -29,22 +29,41 @@ pub(super) fn order(name: &Name) -> impl Ord {
     (&name.namespace, &name.name, name.kind)
 }
 
-pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<Listing<Summary>>, Failure> {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Objects {
+    #[serde(flatten)]
+    listing: Listing<Summary>,
+    unreadable_files: usize,
+    /// Those of the first few.
+    file_errors: Vec<String>,
+}
+
+pub(super) async fn list(State(api): State<Api>, paging: Paging) -> Result<Json<Objects>, Failure> {
     api.check_loaded()?;
     api.check_listed(None)?;
-    Ok(Json(api.hub.read(|engine, now| {
+    Ok(Json(api.shared.read(|engine, now| {
         let listing = paging.select(
             engine.unordered_records().map(|(id, record)| (id, record, record.state())),
-            |(_, record, (state, _)), text| {
+            |(_, record, (state, group)), text| {
                 describe(&record.meta.name, state, text);
-                text.extend([" ", record.validation().filter(|found| *found != "Valid").unwrap_or_default()]);
+                text.extend([
+                    " ",
+                    group.label(),
+                    " ",
+                    record.validation().filter(|found| *found != "Valid").unwrap_or_default(),
+                ]);
             },
             |(.., (_, group))| group.as_str(),
             |&(_, record, (_, group))| {
                 (group, record.validation() != Some("Warnings"), order(&record.meta.name))
             },
         );
-        listing.map(|(id, record, _)| engine.summary(id, record, now))
+        Objects {
+            listing: listing.map(|(id, record, _)| engine.summary(id, record, now)),
+            unreadable_files: engine.unreadable_files().len(),
+            file_errors: engine.unreadable_files().iter().take(ERRORS).cloned().collect(),
+        }
     })))
 }
 
@@ -78,16 +97,16 @@ pub(super) async fn one(
     paging: Paging,
 ) -> Result<Json<Rollouts>, Failure> {
     let name = api.resolve(address)?;
-    let read = api.hub.read(|engine, now| {
+    let read = api.shared.read(|engine, now| {
         let id = engine.find(&name)?;
         let record = engine.record(id)?;
         let summary = engine.summary(id, record, now);
-        let laggards = if summary.progress.is_some() { engine.ledger.laggards(id) } else { Vec::new() };
+        let laggards = if summary.progress.is_some() { engine.ledger().laggards(id) } else { Vec::new() };
         Some((summary, record.curves(now), laggards))
     });
     let (summary, history, laggards) = read.ok_or_else(|| missing(&name))?;
     let behind = paging.select(
-        laggards.iter().map(|(id, standing)| (query::State::from(standing), id, standing.text())),
+        laggards.iter().map(|(id, ack_state)| (query::State::from(ack_state), id, ack_state.text())),
         |(state, id, error), text| text.extend([id, " ", state.as_str(), " ", error.unwrap_or_default()]),
         |(state, ..)| state.as_str(),
         |&(state, id, _)| (state, id),
@@ -98,10 +117,10 @@ pub(super) async fn one(
 }
 
 /// The commonest errors first.
-fn rejections(laggards: &[(Arc<str>, Standing)]) -> Vec<Rejection> {
+fn rejections(laggards: &[(Arc<str>, AckState)]) -> Vec<Rejection> {
     let mut by_error: HashMap<_, Vec<_>> = HashMap::new();
-    for (proxy, standing) in laggards {
-        if let Standing::Rejected(error) = standing {
+    for (proxy, ack_state) in laggards {
+        if let AckState::Rejected(error) = ack_state {
             by_error.entry(error).or_default().push(proxy);
         }
     }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use tower::ServiceExt;
 
 use super::*;
-use crate::{ads, engine::Engine};
+use crate::{engine::Engine, sources::ads};
 
 fn engine() -> Engine {
     Engine::new(ads::Settings::default(), None, false)
@@ -15,7 +15,7 @@ fn engine() -> Engine {
 
 fn api(engine: Engine) -> Api {
     let (leave, stop) = (CancellationToken::new(), CancellationToken::new());
-    Api { hub: Hub::new(engine), origin: Origin::Directory(mpsc::channel(1).0), foreign: None, leave, stop }
+    Api { shared: SharedEngine::new(engine), origin: Origin::Directory(mpsc::channel(1).0), leave, stop }
 }
 
 #[tokio::test(start_paused = true)]
@@ -25,10 +25,10 @@ async fn a_lone_server_is_ready_the_moment_it_has_loaded_and_a_replica_the_momen
     let mut waits = [pin!(alone.ready()), pin!(replica.ready())];
     let mut is_ready = |at: usize| waits[at].as_mut().now_or_never().is_some();
     assert!(!is_ready(0) && !is_ready(1));
-    alone.hub.set_synced();
-    replica.hub.set_synced();
+    alone.shared.set_synced();
+    replica.shared.set_synced();
     assert!(is_ready(0) && !is_ready(1));
-    replica.hub.leadership.admit();
+    replica.shared.leadership.admit();
     assert!(is_ready(1));
 }
 

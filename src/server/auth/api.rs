@@ -1,5 +1,5 @@
-//! The http door's guard. What a request needs follows from its path alone, so that a follower can
-//! check it and then forward it.
+//! The HTTP port's guard. The right that a request needs follows from its path alone, so that a follower can check it
+//! and then forward it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -11,8 +11,8 @@ use axum::{
 };
 use http::{Uri, header::HOST, uri::Authority};
 
-use super::{Bearer, Denial, Guard, Need, Peer};
-use crate::object::{Kind, NO_NAMESPACE};
+use super::{Bearer, ConnectionInfo, Denial, Guard, Permission};
+use crate::model::object::{Kind, NO_NAMESPACE};
 
 /// Where a port-forward comes from. Other loopback addresses are not enough: an Istio sidecar passes
 /// on the whole mesh's requests from 127.0.0.6.
@@ -28,8 +28,8 @@ async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> 
     if !request.uri().path().starts_with("/api") {
         return Ok(next.run(request).await);
     }
-    let is_local =
-        Peer::of(request.extensions()).is_some_and(|peer| LOCAL.contains(&peer.address.ip().to_canonical()));
+    let is_local = ConnectionInfo::of(request.extensions())
+        .is_some_and(|peer| LOCAL.contains(&peer.address.ip().to_canonical()));
     if (is_local || guard.is_open()) && has_loopback_host(&request) {
         return Ok(next.run(request).await);
     }
@@ -42,8 +42,9 @@ async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> 
         guard.authenticate(&bearer).await?;
         return Ok(next.run(request).await);
     }
-    let (need, uri) = scope(request.uri(), guard.tracked()).unwrap_or((Need::ListAll, request.uri().clone()));
-    guard.check(&bearer, need).await?;
+    let (permission, uri) =
+        scope(request.uri(), guard.tracked()).unwrap_or((Permission::ListAll, request.uri().clone()));
+    guard.check(&bearer, permission).await?;
     *request.uri_mut() = uri;
     Ok(next.run(request).await)
 }
@@ -80,7 +81,7 @@ fn resource(word: &str, tracked: &[String]) -> Option<String> {
 
 /// What a request about one kind needs, and its URI with that kind spelt in full, so that the handler
 /// cannot take an alias for another kind. `None` for any other request.
-fn scope(uri: &Uri, tracked: &[String]) -> Option<(Need, Uri)> {
+fn scope(uri: &Uri, tracked: &[String]) -> Option<(Permission, Uri)> {
     let segments: Vec<_> = uri.path().strip_prefix("/api/v1/")?.splitn(4, '/').collect();
     let [route, kind, rest @ ..] = &segments[..] else { return None };
     if !segments.iter().copied().all(is_plain) {
@@ -90,16 +91,16 @@ fn scope(uri: &Uri, tracked: &[String]) -> Option<(Need, Uri)> {
     let path = [&["/api/v1", route, &resource], rest].concat().join("/");
     let inside =
         |namespace: &str| if namespace == NO_NAMESPACE { String::new() } else { namespace.to_owned() };
-    let need = match (*route, rest) {
-        ("objects", []) => Need::List { resource, namespace: String::new() },
-        ("objects", [namespace]) => Need::List { resource, namespace: inside(namespace) },
-        ("objects" | "gate" | "rollouts", [namespace, name]) => {
-            Need::Get { resource, namespace: inside(namespace), name: (*name).to_owned() }
+    let permission = match (*route, rest) {
+        ("objects", []) => Permission::List { resource, namespace: String::new() },
+        ("objects" | "changes", [namespace]) => Permission::List { resource, namespace: inside(namespace) },
+        ("objects" | "changes" | "gate" | "rollouts", [namespace, name]) => {
+            Permission::Get { resource, namespace: inside(namespace), name: (*name).to_owned() }
         }
         _ => return None,
     };
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    Some((need, format!("{path}{query}").parse().ok()?))
+    Some((permission, format!("{path}{query}").parse().ok()?))
 }
 
 #[cfg(test)]
@@ -109,13 +110,17 @@ mod tests {
     const XDS: &str = "xdsconfigs.rollcall.dev";
     const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 
-    fn scoped(uri: &str) -> Option<(Need, String)> {
+    fn scoped(uri: &str) -> Option<(Permission, String)> {
         let scoped = scope(&uri.parse().unwrap(), &[XDS.to_owned(), GATEWAYS.to_owned()]);
-        scoped.map(|(need, uri)| (need, uri.to_string()))
+        scoped.map(|(permission, uri)| (permission, uri.to_string()))
     }
 
-    fn get(resource: &str, namespace: &str) -> Need {
-        Need::Get { resource: resource.to_owned(), namespace: namespace.to_owned(), name: "a".to_owned() }
+    fn get(resource: &str, namespace: &str) -> Permission {
+        Permission::Get {
+            resource: resource.to_owned(),
+            namespace: namespace.to_owned(),
+            name: "a".to_owned(),
+        }
     }
 
     #[test]
@@ -133,8 +138,8 @@ mod tests {
     #[test]
     fn a_list_needs_the_right_to_list_in_its_scope() {
         for (path, namespace) in [("xds", ""), ("xds/-", ""), ("xds/shop", "shop")] {
-            let need = Need::List { resource: XDS.to_owned(), namespace: namespace.to_owned() };
-            assert_eq!(scoped(&format!("/api/v1/objects/{path}")).unwrap().0, need);
+            let permission = Permission::List { resource: XDS.to_owned(), namespace: namespace.to_owned() };
+            assert_eq!(scoped(&format!("/api/v1/objects/{path}")).unwrap().0, permission);
         }
     }
 

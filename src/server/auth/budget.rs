@@ -8,14 +8,14 @@ use moka::future::Cache;
 use super::Denial;
 
 const MAX_SPENDERS: u64 = 10_000;
-/// By then a share has filled up again.
+/// After this long, an idle caller's share is full again.
 const FORGET_AFTER: Duration = Duration::from_mins(1);
 
 pub(super) const fn quota(per_second: u32, burst: u32) -> Quota {
     Quota::per_second(NonZeroU32::new(per_second).unwrap()).allow_burst(NonZeroU32::new(burst).unwrap())
 }
 
-/// A rate for all together, of which no one spender can take the whole.
+/// A rate limit for all callers together, of which no one caller can take the whole.
 pub(super) struct Budget<K> {
     whole: DefaultDirectRateLimiter,
     share: Quota,

@@ -15,20 +15,20 @@ use tokio::{
     time::Sleep,
 };
 
-use super::{Unfit, idle::Activity};
-use crate::signal::Signal;
+use super::{InvalidIdentity, idle::Activity};
+use crate::server::signal::Signal;
 
 /// It is among the extensions of each request.
 #[derive(Clone, Debug)]
-pub struct Peer {
+pub struct ConnectionInfo {
     pub address: SocketAddr,
     pub is_encrypted: bool,
-    /// What its certificate gives it. `None` where no certificate is asked for.
-    pub namespace: Option<Result<Arc<str>, Unfit>>,
+    /// The namespace in its certificate. `None` where no certificate is asked for.
+    pub namespace: Option<Result<Arc<str>, InvalidIdentity>>,
     pub(super) activity: Option<Arc<Activity>>,
 }
 
-impl Peer {
+impl ConnectionInfo {
     pub(super) fn plain(address: SocketAddr) -> Self {
         Self { address, is_encrypted: false, namespace: None, activity: None }
     }
@@ -45,15 +45,15 @@ impl<T: AsyncRead + AsyncWrite + Send + 'static> Io for T {}
 
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
-    pub(super) peer: Peer,
+    pub(super) peer: ConnectionInfo,
     switch: Option<Arc<Signal>>,
-    /// Ends with the client's certificate. To end only the streams would not do: a proxy would open
-    /// its next one on the same connection, and never show its new certificate.
+    /// Closes the connection when the client's certificate expires. Ending only the streams would not do: a proxy would
+    /// open its next one on the same connection, and never show its new certificate.
     expiry: Option<Pin<Box<Sleep>>>,
 }
 
 impl Connection {
-    pub(super) fn new(io: impl Io, peer: Peer, life: Option<Duration>) -> Self {
+    pub(super) fn new(io: impl Io, peer: ConnectionInfo, life: Option<Duration>) -> Self {
         Self {
             io: Box::pin(io),
             peer,
@@ -75,9 +75,9 @@ impl Connection {
 }
 
 impl tonic::transport::server::Connected for Connection {
-    type ConnectInfo = Peer;
+    type ConnectInfo = ConnectionInfo;
 
-    fn connect_info(&self) -> Peer {
+    fn connect_info(&self) -> ConnectionInfo {
         self.peer.clone()
     }
 }

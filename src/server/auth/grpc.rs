@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use tonic::{Status, server::NamedService, service::Routes};
 use tower::{Service, ServiceExt};
 
-use super::{Bearer, Guard, Need};
+use super::{Bearer, Guard, Permission};
 
 /// Probes have no token, and reflection tells only what `proto/` does.
 const OPEN_SERVICES: [&str; 3] = [
@@ -21,14 +21,14 @@ const OPEN_SERVICES: [&str; 3] = [
 ];
 
 impl Guard {
-    /// Turns away callers with no valid token from a whole port. Each service still checks their rights.
+    /// Refuses callers with no valid token on a whole port. Each service still checks their rights.
     pub fn admit(&self, routes: Routes) -> Routes {
         routes.into_axum_router().layer(middleware::from_fn_with_state(self.clone(), require_token)).into()
     }
 
-    /// For a service of which every call has the same need.
-    pub fn protect<S>(&self, service: S, need: Need) -> Protected<S> {
-        Protected { service, guard: self.clone(), need }
+    /// For a service whose calls all need the same permission.
+    pub fn protect<S>(&self, service: S, permission: Permission) -> Protected<S> {
+        Protected { service, guard: self.clone(), permission }
     }
 }
 
@@ -47,7 +47,7 @@ async fn require_token(State(guard): State<Guard>, request: Request, next: Next)
 pub struct Protected<S> {
     service: S,
     guard: Guard,
-    need: Need,
+    permission: Permission,
 }
 
 impl<S: NamedService> NamedService for Protected<S> {
@@ -69,9 +69,9 @@ where
     }
 
     fn call(&mut self, mut request: http::Request<In>) -> Self::Future {
-        let (Self { service, guard, need }, bearer) = (self.clone(), Bearer::from(&request));
+        let (Self { service, guard, permission }, bearer) = (self.clone(), Bearer::from(&request));
         Box::pin(async move {
-            match guard.check(&bearer, need).await {
+            match guard.check(&bearer, permission).await {
                 Ok(caller) => request.extensions_mut().insert(caller),
                 Err(denial) => return Ok(Status::from(denial).into_http()),
             };

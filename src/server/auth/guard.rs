@@ -1,4 +1,4 @@
-//! Checks a bearer token against what its request needs.
+//! Checks a bearer token against the permission that its request needs.
 
 use std::sync::Arc;
 
@@ -7,18 +7,20 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 
 use super::{
-    Denial, Peer,
+    ConnectionInfo, Denial,
     review::{AUDIENCE, Reviewer, Right, User},
 };
-use crate::logging::COMPLAINTS;
+use crate::{logging::COMPLAINTS, model::gateway_kinds::GATEWAY_CLASS};
 
 const MAX_TOKEN: usize = 16 << 10;
 
 /// What a caller wants to do. Each resource is `plural.group`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum Permission {
     /// To report on objects of this resource.
     Report(String),
+    /// To say which of Envoy Gateway's proxies have what.
+    Relay,
     /// To act as a replica.
     Replica,
     /// To read one object. A cluster-scoped one has the namespace "".
@@ -29,16 +31,19 @@ pub enum Need {
     ListAll,
 }
 
-/// What a request shows: `Bearer::from(&request)`, for a request of tonic's or of http's.
+/// The token that a request carries. `Bearer::from(&request)` takes a request of tonic's or of http's.
 #[derive(Clone)]
 pub struct Bearer {
     authorization: Option<HeaderValue>,
-    peer: Option<Peer>,
+    peer: Option<ConnectionInfo>,
 }
 
 impl Bearer {
     fn new(headers: &HeaderMap, extensions: &http::Extensions) -> Self {
-        Self { authorization: headers.get(AUTHORIZATION).cloned(), peer: Peer::of(extensions).cloned() }
+        Self {
+            authorization: headers.get(AUTHORIZATION).cloned(),
+            peer: ConnectionInfo::of(extensions).cloned(),
+        }
     }
 
     fn token(&self) -> Result<&str, Denial> {
@@ -71,13 +76,13 @@ impl<T> From<&tonic::Request<T>> for Bearer {
 pub struct Caller(Option<Arc<User>>);
 
 impl Caller {
-    /// The Kubernetes user; `None` at an open door.
+    /// The Kubernetes user. `None` on a port with no guard.
     pub fn name(&self) -> Option<&str> {
         self.0.as_ref().map(|user| user.name.as_str())
     }
 }
 
-/// The guard of a door that takes tokens.
+/// The guard of a port that takes tokens.
 #[derive(Clone)]
 pub struct Guard(Option<Arc<Rules>>);
 
@@ -95,7 +100,7 @@ impl Guard {
         Self(Some(Arc::new(Rules { reviewer, root_namespace, tracked, complaints })))
     }
 
-    /// It passes everybody.
+    /// A guard that lets every caller through.
     pub(super) fn open() -> Self {
         Self(None)
     }
@@ -108,9 +113,9 @@ impl Guard {
         self.0.as_ref().map_or(&[], |rules| &rules.tracked)
     }
 
-    pub async fn check(&self, bearer: &Bearer, need: Need) -> Result<Caller, Denial> {
+    pub async fn check(&self, bearer: &Bearer, permission: Permission) -> Result<Caller, Denial> {
         let caller = self.authenticate(bearer).await?;
-        self.authorize(&caller, need).await?;
+        self.authorize(&caller, permission).await?;
         Ok(caller)
     }
 
@@ -121,10 +126,10 @@ impl Guard {
         Ok(Caller(Some(user.inspect_err(|denial| rules.complain(bearer.peer.as_ref(), denial))?)))
     }
 
-    pub async fn authorize(&self, caller: &Caller, need: Need) -> Result<(), Denial> {
+    pub async fn authorize(&self, caller: &Caller, permission: Permission) -> Result<(), Denial> {
         let Some(rules) = &self.0 else { return Ok(()) };
         let (reviewer, user) = (rules.reviewer()?, caller.0.as_ref().ok_or_else(no_token)?);
-        let rights = rules.rights(need);
+        let rights = rules.rights(permission);
         let answers = future::join_all(rights.iter().map(|right| reviewer.allow(user, right))).await;
         answers.into_iter().collect::<Result<(), _>>().inspect_err(|denial| rules.complain(None, denial))
     }
@@ -150,24 +155,30 @@ impl Rules {
         reviewer.user(bearer.token()?, peer.address.ip()).await
     }
 
-    fn rights(&self, need: Need) -> Vec<Right> {
+    fn rights(&self, permission: Permission) -> Vec<Right> {
         let may = |verb, resource| Right { verb, resource, ..Right::default() };
-        match need {
-            Need::Report(resource) => vec![Right { subresource: "status", ..may("patch", resource) }],
-            Need::Replica => {
+        match permission {
+            Permission::Report(resource) => vec![Right { subresource: "status", ..may("patch", resource) }],
+            // A relay has the account of its Envoy Gateway, and only a Gateway controller has this right.
+            Permission::Relay => {
+                vec![Right { subresource: "status", ..may("update", GATEWAY_CLASS.resource()) }]
+            }
+            Permission::Replica => {
                 let leases = may("update", "leases.coordination.k8s.io".to_owned());
                 vec![Right { namespace: self.root_namespace.clone(), ..leases }]
             }
-            Need::Get { resource, namespace, name } => {
+            Permission::Get { resource, namespace, name } => {
                 vec![Right { namespace, name, ..may("get", resource) }]
             }
-            Need::List { resource, namespace } => vec![Right { namespace, ..may("list", resource) }],
-            Need::ListAll => self.tracked.iter().map(|resource| may("list", resource.clone())).collect(),
+            Permission::List { resource, namespace } => vec![Right { namespace, ..may("list", resource) }],
+            Permission::ListAll => {
+                self.tracked.iter().map(|resource| may("list", resource.clone())).collect()
+            }
         }
     }
 
-    fn complain(&self, peer: Option<&Peer>, denial: &Denial) {
-        // An outage has its own line.
+    fn complain(&self, peer: Option<&ConnectionInfo>, denial: &Denial) {
+        // An outage of the API server is logged elsewhere.
         if *denial != Denial::Unavailable && self.complaints.check().is_ok() {
             let peer = peer.map(|peer| tracing::field::display(peer.address));
             tracing::warn!(peer, "caller refused: {denial}");

@@ -1,4 +1,4 @@
-//! Accepts connections, and shakes hands with them on the side.
+//! Accepts connections, and does their TLS handshakes concurrently.
 
 use std::{
     collections::BTreeMap,
@@ -19,19 +19,19 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    Connection, Door, Peer, Unfit,
-    idle::{Idlers, MAX_IDLE},
+    Connection, ConnectionInfo, InvalidIdentity, Port,
+    idle::{IdleConnections, MAX_IDLE},
     spiffe::Leaf,
     tls::{Loaded, Tls},
 };
 use crate::logging::COMPLAINTS;
 
-/// Beyond this the oldest gives way, so that silent connections cannot keep others out.
+/// Beyond this, the oldest handshake is dropped, so that silent connections cannot keep others out.
 const MAX_HANDSHAKES: usize = 8192;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A proxy with an unfit certificate stays this long, to be told why: a TLS alert has no text.
-const UNFIT_LIFE: Duration = Duration::from_secs(20);
-/// For idle connections that have had their time.
+/// A proxy with an invalid identity stays connected for this long, so that it can be told why. A TLS alert has no text.
+const INVALID_IDENTITY_LIFE: Duration = Duration::from_secs(20);
+/// How often to look for connections that have been idle for too long.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const LOOK_WHEN_FULL: Duration = Duration::from_millis(5);
 /// The first byte of a TLS connection. No HTTP request starts with it.
@@ -39,21 +39,21 @@ const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<(Door, Arc<Tls>)>,
+    tls: Option<(Port, Arc<Tls>)>,
     handshakes: JoinSet<(u64, SocketAddr, io::Result<Connection>)>,
-    /// The one that made the listener, which may have more threads than the one that serves it.
+    /// The runtime that made the listener, which may have more threads than the one that serves it.
     handshake_runtime: Handle,
     /// By order of arrival.
     unfinished: BTreeMap<u64, AbortHandle>,
     arrivals: u64,
     max_handshakes: usize,
-    idlers: Arc<Idlers>,
+    idle_connections: Arc<IdleConnections>,
     max_idle: usize,
     complaints: DefaultDirectRateLimiter,
 }
 
 impl Listener {
-    pub(super) fn new(socket: TcpListener, tls: Option<(Door, Arc<Tls>)>) -> Self {
+    pub(super) fn new(socket: TcpListener, tls: Option<(Port, Arc<Tls>)>) -> Self {
         Self {
             socket,
             tls,
@@ -62,7 +62,7 @@ impl Listener {
             unfinished: BTreeMap::new(),
             arrivals: 0,
             max_handshakes: MAX_HANDSHAKES,
-            idlers: Arc::default(),
+            idle_connections: Arc::default(),
             max_idle: MAX_IDLE,
             complaints: RateLimiter::direct(COMPLAINTS),
         }
@@ -80,10 +80,10 @@ impl Listener {
     /// While the port is full of idle connections, newer ones wait in the kernel's queue.
     async fn next(&mut self) -> Connection {
         loop {
-            if !self.idlers.make_room(self.max_idle) {
+            if !self.idle_connections.make_room(self.max_idle) {
                 tokio::time::sleep(LOOK_WHEN_FULL).await;
             } else if let Ok(mut connection) = tokio::time::timeout(LOOK_EVERY, self.arrival()).await {
-                connection.watch_for_idleness(self.idlers.admit());
+                connection.watch_for_idleness(self.idle_connections.admit());
                 return connection;
             }
         }
@@ -95,8 +95,8 @@ impl Listener {
                 (tcp, address) = axum::serve::Listener::accept(&mut self.socket) => {
                     _ = tcp.set_nodelay(true);
                     match &self.tls {
-                        Some((door, tls)) => self.start_handshake(*door, tls.current(), tcp, address),
-                        None => return Connection::new(tcp, Peer::plain(address), None),
+                        Some((port, tls)) => self.start_handshake(*port, tls.current(), tcp, address),
+                        None => return Connection::new(tcp, ConnectionInfo::plain(address), None),
                     }
                 }
                 Some(ended) = self.handshakes.join_next() => {
@@ -111,7 +111,7 @@ impl Listener {
         }
     }
 
-    fn start_handshake(&mut self, door: Door, tls: Arc<Loaded>, tcp: TcpStream, address: SocketAddr) {
+    fn start_handshake(&mut self, port: Port, tls: Arc<Loaded>, tcp: TcpStream, address: SocketAddr) {
         if self.unfinished.len() >= self.max_handshakes
             && let Some((_, oldest)) = self.unfinished.pop_first()
         {
@@ -120,15 +120,15 @@ impl Listener {
         self.arrivals += 1;
         let arrival = self.arrivals;
         let shake = async move {
-            let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(door, &tls, tcp, address)).await;
+            let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(port, &tls, tcp, address)).await;
             (arrival, address, outcome.map_err(io::Error::from).flatten())
         };
         self.unfinished.insert(arrival, self.handshakes.spawn_on(shake, &self.handshake_runtime));
     }
 
     fn complain(&self, peer: SocketAddr, error: &io::Error) {
-        let port = self.tls.as_ref().map(|(door, _)| door.name());
-        // A TCP probe connects and hangs up, which is no news.
+        let port = self.tls.as_ref().map(|(port, _)| port.name());
+        // A TCP probe connects and disconnects, which is not worth a log line.
         if error.kind() == io::ErrorKind::InvalidData && self.complaints.check().is_ok() {
             tracing::warn!(port, %peer, %error, "TLS handshake failed");
         } else {
@@ -137,33 +137,34 @@ impl Listener {
     }
 }
 
-async fn handshake(door: Door, tls: &Loaded, tcp: TcpStream, address: SocketAddr) -> io::Result<Connection> {
+async fn handshake(port: Port, tls: &Loaded, tcp: TcpStream, address: SocketAddr) -> io::Result<Connection> {
     let mut first = [0];
     if tcp.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    match (door, first) {
+    match (port, first) {
         (_, [TLS_HANDSHAKE]) => {}
-        (Door::Xds, _) => {
+        (Port::Xds, _) => {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the client does not use TLS"));
         }
         // Probes and port-forwards come without TLS. The guard takes no token from such a connection.
-        _ => return Ok(Connection::new(tcp, Peer::plain(address), None)),
+        _ => return Ok(Connection::new(tcp, ConnectionInfo::plain(address), None)),
     }
-    let config = tls.server(door).ok_or_else(|| io::Error::other("there is no --tls-ca"))?;
+    let config = tls.server(port).ok_or_else(|| io::Error::other("there is no --tls-ca"))?;
     let stream = TlsAcceptor::from(config).accept(tcp).await?;
-    let peer = Peer { is_encrypted: true, ..Peer::plain(address) };
-    if door != Door::Xds {
+    let peer = ConnectionInfo { is_encrypted: true, ..ConnectionInfo::plain(address) };
+    if port != Port::Xds {
         return Ok(Connection::new(stream, peer, None));
     }
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let leaf = certificate.ok_or(Unfit::Unreadable).and_then(|der| Leaf::parse(der));
-    let namespace = leaf.as_ref().map_err(Unfit::clone).and_then(|leaf| tls.admission.namespace(&leaf.uris));
+    let leaf = certificate.ok_or(InvalidIdentity::Unreadable).and_then(|der| Leaf::parse(der));
+    let namespace =
+        leaf.as_ref().map_err(InvalidIdentity::clone).and_then(|leaf| tls.admission.namespace(&leaf.uris));
     let life = match (leaf, &namespace) {
         (Ok(leaf), Ok(_)) => leaf.expires.duration_since(SystemTime::now()).unwrap_or_default(),
-        _ => UNFIT_LIFE,
+        _ => INVALID_IDENTITY_LIFE,
     };
-    Ok(Connection::new(stream, Peer { namespace: Some(namespace), ..peer }, Some(life)))
+    Ok(Connection::new(stream, ConnectionInfo { namespace: Some(namespace), ..peer }, Some(life)))
 }
 
 impl axum::serve::Listener for Listener {
@@ -181,7 +182,7 @@ impl axum::serve::Listener for Listener {
     }
 }
 
-impl Connected<IncomingStream<'_, Listener>> for Peer {
+impl Connected<IncomingStream<'_, Listener>> for ConnectionInfo {
     fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
         stream.io().peer.clone()
     }
@@ -193,9 +194,9 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::access::{
+    use crate::server::auth::{
         Settings,
-        idle::{Call, HEAD_START, IDLE_TIMEOUT},
+        idle::{Call, FIRST_CALL_TIMEOUT, IDLE_TIMEOUT},
     };
 
     #[tokio::test]
@@ -207,7 +208,7 @@ mod tests {
         let tls = Tls::load(&Settings { tls_cert: path.clone(), tls_key: path, ..Settings::default() });
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
-        let mut listener = Listener::new(socket, Some((Door::Http, Arc::new(tls.unwrap().unwrap()))));
+        let mut listener = Listener::new(socket, Some((Port::Http, Arc::new(tls.unwrap().unwrap()))));
         listener.max_handshakes = 2;
 
         let connect = async || TcpStream::connect(address).await.unwrap();
@@ -237,7 +238,7 @@ mod tests {
 
         tokio::time::pause();
         let _last = listener.next().await;
-        assert!(start.elapsed() >= HEAD_START && is_closed(&mut older));
+        assert!(start.elapsed() >= FIRST_CALL_TIMEOUT && is_closed(&mut older));
         assert!(tokio::time::timeout(IDLE_TIMEOUT * 2, listener.next()).await.is_err());
         assert!(is_closed(&mut newer) && !is_closed(&mut busy));
         drop(call);

@@ -15,14 +15,16 @@ use tokio_rustls::rustls::{
 /// A bundle of every public CA is a twentieth of this.
 const MAX_FILE: u64 = 4 << 20;
 
-/// The file's text, without a byte order mark or space around its lines.
+/// The file's text, without the space around its lines.
 pub fn read(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE, "it is larger than {} MiB", MAX_FILE >> 20);
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    // `cat` leaves marks in the middle, and joins two lines if a file has no final newline.
-    let text = text.replace('\u{feff}', "").replace("-----BEGIN ", "\n-----BEGIN ");
+    // The PEM parser would skip a BEGIN line that starts with a mark, and so drop a certificate silently.
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\u{feff}'));
+    let text = text.context("it must be saved as UTF-8 without a byte-order mark")?;
+    // `cat` joins two lines if a file has no final newline.
+    let text = text.replace("-----BEGIN ", "\n-----BEGIN ");
     Ok(text.split(['\r', '\n']).map(str::trim).collect::<Vec<_>>().join("\n"))
 }
 
@@ -53,6 +55,16 @@ pub fn roots(text: &str) -> anyhow::Result<RootCertStore> {
     for (index, certificate) in certificates(text)?.into_iter().enumerate() {
         roots.add(certificate).with_context(|| format!("its certificate {} is damaged", index + 1))?;
     }
+    Ok(roots)
+}
+
+/// The CAs in the file of `--tls-ca`, or else the system's.
+pub fn trusted(path: Option<&Path>) -> anyhow::Result<RootCertStore> {
+    if let Some(path) = path {
+        return read(path).and_then(|text| roots(&text)).with_context(|| blame("--tls-ca", path));
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Ok(roots)
 }
 

@@ -24,19 +24,19 @@ use super::{
     Denial,
     budget::{Budget, quota},
 };
-use crate::{cluster, logging::Outage, text};
+use crate::{kubernetes, logging::Outage, model::text};
 
 pub(super) const AUDIENCE: &str = "rollcall";
 const KEEP_YES: Duration = Duration::from_secs(30);
 const KEEP_NO: Duration = Duration::from_secs(5);
-/// How long a token that was good is not a stranger's.
-const KEEP_ACQUAINTANCE: Duration = Duration::from_hours(1);
+/// How long a token that was valid is remembered as a known user's.
+const KEEP_KNOWN_USER: Duration = Duration::from_hours(1);
 const MAX_ANSWERS: u64 = 10_000;
 
-/// Tokens are kept only as this.
+/// Tokens are kept only as this hash.
 type Hash = [u8; 32];
 
-/// Somebody whom the API server has vouched for.
+/// A user that the API server has authenticated.
 #[derive(Debug)]
 pub(super) struct User {
     pub(super) name: String,
@@ -80,8 +80,8 @@ pub(super) struct Reviewer {
     client: Client,
     users: Cache<Hash, Result<Arc<User>, Denial>>,
     rights: Cache<(Hash, Right), Result<(), Denial>>,
-    /// Whose tokens these were. A flood of made-up ones must not keep them from being checked again.
-    acquaintances: Cache<Hash, String>,
+    /// The users of recently valid tokens. A flood of made-up tokens must not keep theirs from being checked again.
+    known_users: Cache<Hash, String>,
     by_address: Budget<IpAddr>,
     by_user: Budget<String>,
     token_outage: Outage,
@@ -94,7 +94,7 @@ impl Reviewer {
             client,
             users: Cache::builder().max_capacity(MAX_ANSWERS).expire_after(Lifetime).build(),
             rights: Cache::builder().max_capacity(MAX_ANSWERS).expire_after(Lifetime).build(),
-            acquaintances: Cache::builder().max_capacity(MAX_ANSWERS).time_to_live(KEEP_ACQUAINTANCE).build(),
+            known_users: Cache::builder().max_capacity(MAX_ANSWERS).time_to_live(KEEP_KNOWN_USER).build(),
             by_address: Budget::new(quota(20, 200), quota(5, 50)),
             by_user: Budget::new(quota(100, 1000), quota(25, 250)),
             token_outage: Outage::new("creating TokenReviews"),
@@ -105,7 +105,7 @@ impl Reviewer {
     pub(super) async fn user(&self, token: &str, from: IpAddr) -> Result<Arc<User>, Denial> {
         let hash: Hash = Sha256::digest(token).into();
         let ask = async {
-            match self.acquaintances.get(&hash).await {
+            match self.known_users.get(&hash).await {
                 Some(name) => self.by_user.spend(name).await?,
                 None => self.by_address.spend(from).await?,
             }
@@ -117,8 +117,8 @@ impl Reviewer {
             let status = review.and_then(|review| review.status.context("the answer has no status"));
             let user = vouched_for(self.token_outage.note(status).ok_or(Denial::Unavailable)?, hash);
             match &user {
-                Ok(user) => self.acquaintances.insert(hash, user.name.clone()).await,
-                Err(_) => self.acquaintances.invalidate(&hash).await,
+                Ok(user) => self.known_users.insert(hash, user.name.clone()).await,
+                Err(_) => self.known_users.invalidate(&hash).await,
             }
             Ok::<_, Denial>(user)
         };
@@ -142,7 +142,7 @@ impl Reviewer {
     where
         R: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned,
     {
-        cluster::in_time(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await
+        kubernetes::in_time(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use crate::text;
+use crate::model::text;
 
 const FORM: &str = "spiffe://DOMAIN/ns/NAMESPACE/sa/ACCOUNT";
 const MAX_NAMESPACE: usize = 63;
@@ -15,7 +15,7 @@ const SHOWN: usize = 200;
 
 /// Why a certificate that a trusted CA signed does not make its holder a proxy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum InvalidIdentity {
     #[error("the certificate is not valid X.509")]
     Unreadable,
     #[error("the client certificate must have exactly one URI SAN, {FORM}, and has {0}")]
@@ -35,9 +35,9 @@ pub(super) struct Leaf {
 }
 
 impl Leaf {
-    pub(super) fn parse(der: &[u8]) -> Result<Self, Unfit> {
-        let (_, certificate) = X509Certificate::from_der(der).map_err(|_| Unfit::Unreadable)?;
-        let names = certificate.subject_alternative_name().map_err(|_| Unfit::Unreadable)?;
+    pub(super) fn parse(der: &[u8]) -> Result<Self, InvalidIdentity> {
+        let (_, certificate) = X509Certificate::from_der(der).map_err(|_| InvalidIdentity::Unreadable)?;
+        let names = certificate.subject_alternative_name().map_err(|_| InvalidIdentity::Unreadable)?;
         let uris = names.iter().flat_map(|names| &names.value.general_names).filter_map(|name| match name {
             GeneralName::URI(uri) => Some((*uri).to_owned()),
             _ => None,
@@ -47,7 +47,7 @@ impl Leaf {
     }
 }
 
-pub(super) fn trust_domain(text: &str) -> Result<String, &'static str> {
+pub fn trust_domain(text: &str) -> Result<String, &'static str> {
     let is_valid = !text.is_empty()
         && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_'));
     is_valid.then(|| text.to_owned()).ok_or("it must be a lower-case name, such as cluster.local")
@@ -73,8 +73,8 @@ pub(super) struct Admission {
 }
 
 impl Admission {
-    pub(super) fn namespace(&self, uris: &[String]) -> Result<Arc<str>, Unfit> {
-        let [id] = uris else { return Err(Unfit::NotOneId(uris.len())) };
+    pub(super) fn namespace(&self, uris: &[String]) -> Result<Arc<str>, InvalidIdentity> {
+        let [id] = uris else { return Err(InvalidIdentity::NotOneId(uris.len())) };
         let parts: Vec<_> = id.strip_prefix("spiffe://").unwrap_or_default().splitn(5, '/').collect();
         let (domain, namespace) = match parts[..] {
             [domain, "ns", namespace, "sa", account]
@@ -82,13 +82,13 @@ impl Admission {
             {
                 (domain, namespace)
             }
-            _ => return Err(Unfit::Malformed(text::line(id, SHOWN))),
+            _ => return Err(InvalidIdentity::Malformed(text::line(id, SHOWN))),
         };
         if !self.trust_domains.is_empty() && !self.trust_domains.iter().any(|trusted| trusted == domain) {
-            return Err(Unfit::OtherDomain(text::line(domain, SHOWN)));
+            return Err(InvalidIdentity::OtherDomain(text::line(domain, SHOWN)));
         }
         if self.own_ids.contains(id) {
-            return Err(Unfit::Ours);
+            return Err(InvalidIdentity::Ours);
         }
         Ok(namespace.into())
     }
@@ -116,7 +116,7 @@ mod tests {
             "spiffe://cluster.local/ns/shop/sa/web?ns=bank",
             "spiffe://cluster.local/x/ns/shop/sa/web",
         ] {
-            assert_eq!(namespace(id), Err(Unfit::Malformed(id.to_owned())));
+            assert_eq!(namespace(id), Err(InvalidIdentity::Malformed(id.to_owned())));
         }
     }
 }

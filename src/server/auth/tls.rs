@@ -17,7 +17,7 @@ use tokio_rustls::rustls::{
 };
 
 use super::{
-    Door, Settings, pem,
+    Port, Settings, pem,
     spiffe::{Admission, Leaf},
 };
 use crate::logging::describe;
@@ -26,7 +26,7 @@ use crate::logging::describe;
 const POLL: Duration = Duration::from_millis(500);
 pub const H2: &[u8] = b"h2";
 
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "it is the provider that kube is built with")]
     Arc::new(ring::default_provider())
 }
@@ -72,11 +72,11 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    pub(super) fn server(&self, door: Door) -> Option<Arc<ServerConfig>> {
-        match door {
-            Door::Xds => self.xds.clone(),
-            Door::Grpc => Some(self.grpc.clone()),
-            Door::Http => Some(self.http.clone()),
+    pub(super) fn server(&self, port: Port) -> Option<Arc<ServerConfig>> {
+        match port {
+            Port::Xds => self.xds.clone(),
+            Port::Grpc => Some(self.grpc.clone()),
+            Port::Http => Some(self.http.clone()),
         }
     }
 }

@@ -7,7 +7,7 @@ use envoy_types::pb::envoy::r#type::matcher::v3::{
 use regex::{Regex, RegexBuilder};
 use tonic::Status;
 
-use crate::ads::request::Node;
+use crate::sources::ads::request::Node;
 
 const MAX_REGEXES: usize = 32;
 const MAX_REGEX_SIZE: usize = 1 << 20;

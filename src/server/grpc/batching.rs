@@ -12,7 +12,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::transport::server::Connected;
 
-use super::run::Run;
+use crate::sources::ads::run::Run;
 
 /// A write of this size is taken to have more behind it.
 const FULL_FRAME: usize = 16 << 10;

@@ -4,29 +4,29 @@
 
 mod entries;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use bytes::{Buf, Bytes};
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture, stream};
 use http_body::Body;
 use http_body_util::BodyExt;
-use prost_reflect::MessageDescriptor;
+use prost_reflect::{DescriptorPool, MessageDescriptor};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},
 };
-use tonic::Status;
+use tonic::{Status, service::Routes};
 
-/// gRPC's: a zero for "not compressed", and the length.
-pub const PREFIX: usize = 5;
+use crate::model::resource::GRPC_PREFIX as PREFIX;
+
 /// For health and reflection, which tonic reads.
 pub const MAX_QUERY: usize = 4 << 10;
-/// A message up to this size is read without more ado. Envoy's first request is about a fifth of it.
+/// A message up to this size needs no reservation. Envoy's first request is about a fifth of it.
 const SMALL: usize = 256 << 10;
-/// For the larger messages that are on their way, all together.
-const ROOM: usize = 128 << 20;
-/// How long a larger message may hold its part of that.
-const ARRIVAL: Duration = Duration::from_secs(30);
+/// The memory that all larger messages may reserve together while they arrive.
+const LARGE_MESSAGE_MEMORY: usize = 128 << 20;
+/// How long a larger message may hold its reservation.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,7 +36,7 @@ pub enum Error {
     Entries(usize),
     #[error("the message is not a valid {0}")]
     Malformed(String),
-    #[error("the message did not arrive within {ARRIVAL:?}")]
+    #[error("the message did not arrive within {ARRIVAL_TIMEOUT:?}")]
     Slow,
     #[error("the message is compressed, which this server does not take")]
     Compressed,
@@ -59,20 +59,39 @@ impl From<Error> for Status {
 
 /// The limits of one service, whose streams share it.
 #[derive(Clone)]
-pub struct Intake {
+pub struct MessageLimits {
     max_bytes: usize,
     max_entries: usize,
     room: Arc<Semaphore>,
 }
 
-impl Intake {
+impl MessageLimits {
     pub fn new(max_bytes: usize, max_entries: usize) -> Self {
-        Self { max_bytes, max_entries, room: Arc::new(Semaphore::new(ROOM)) }
+        Self { max_bytes, max_entries, room: Arc::new(Semaphore::new(LARGE_MESSAGE_MEMORY)) }
     }
 
     pub fn messages<B>(&self, body: B, ty: MessageDescriptor) -> Messages<B> {
         let (unread, message) = Default::default();
-        Messages { body, ty, intake: self.clone(), unread, message, room: Room::None }
+        Messages { body, ty, message_limits: self.clone(), unread, message, room: Room::None }
+    }
+
+    /// Passes on to a generated service only whole requests that are within the limits. `ty` names their type in
+    /// `descriptors`. It also makes an error of a cancelled stream, which tonic would show as one that ended cleanly.
+    pub fn screen(self, routes: Routes, descriptors: &[u8], ty: &str) -> axum::Router {
+        let types = DescriptorPool::decode(descriptors).expect("the descriptors are built in");
+        let ty = types.get_message_by_name(ty).expect("it is built in");
+        let screen = move |body: axum::body::Body| {
+            let messages = stream::try_unfold(self.messages(body, ty.clone()), async |mut messages| {
+                let message = messages.next().await.map_err(|error| match error {
+                    Error::Large(_) => Status::out_of_range(error.to_string()),
+                    error => error.into(),
+                })?;
+                Ok::<_, Status>(message.map(|message| (message, messages)))
+            });
+            axum::body::Body::from_stream(messages)
+        };
+        let screened = move |request: axum::extract::Request| ready(request.map(&screen));
+        routes.into_axum_router().layer(axum::middleware::map_request(screened))
     }
 }
 
@@ -89,7 +108,7 @@ enum Room {
 pub struct Messages<B> {
     body: B,
     ty: MessageDescriptor,
-    intake: Intake,
+    message_limits: MessageLimits,
     unread: Bytes,
     /// The start of the next message, if it did not come in one piece.
     message: Vec<u8>,
@@ -124,23 +143,26 @@ impl<B: Body<Data = Bytes> + Unpin> Messages<B> {
         }
     }
 
-    /// Of the message that `bytes` starts, with its prefix, once they show it.
+    /// The length of the message that `bytes` starts, with its prefix, once the prefix has arrived.
     fn length(&self, bytes: &[u8]) -> Result<Option<usize>, Error> {
         let Some([compressed, length @ ..]) = bytes.first_chunk::<PREFIX>() else { return Ok(None) };
         match u32::from_be_bytes(*length) as usize {
             _ if *compressed != 0 => Err(Error::Compressed),
-            length if length > self.intake.max_bytes => Err(Error::Large(self.intake.max_bytes)),
+            length if length > self.message_limits.max_bytes => {
+                Err(Error::Large(self.message_limits.max_bytes))
+            }
             length => Ok(Some(PREFIX + length)),
         }
     }
 
     async fn make_room(&mut self, length: usize) {
         if let Room::None = self.room {
-            let permit = self.intake.room.clone().acquire_many_owned(length.try_into().unwrap_or(u32::MAX));
+            let permit =
+                self.message_limits.room.clone().acquire_many_owned(length.try_into().unwrap_or(u32::MAX));
             self.room = Room::Awaited(permit.map(Result::ok).boxed());
         }
         if let Room::Awaited(permit) = &mut self.room {
-            self.room = Room::Held { _permit: permit.await, until: Instant::now() + ARRIVAL };
+            self.room = Room::Held { _permit: permit.await, until: Instant::now() + ARRIVAL_TIMEOUT };
             self.message.reserve_exact(length - self.message.len());
         }
     }
@@ -162,7 +184,7 @@ impl<B: Body<Data = Bytes> + Unpin> Messages<B> {
 
     fn finish(&mut self, message: Bytes) -> Result<Option<Bytes>, Error> {
         self.room = Room::None;
-        let limit = self.intake.max_entries;
+        let limit = self.message_limits.max_entries;
         // No entry is shorter than two bytes.
         if message.len() / 2 > limit {
             let entries = entries::count(&self.ty, &message[PREFIX..], 0);

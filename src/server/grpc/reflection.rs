@@ -7,7 +7,7 @@ use tonic::service::Routes;
 use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 
-use crate::{envoy, intake::MAX_QUERY, proto::report};
+use crate::{model::proto::report, server::grpc::framing::MAX_QUERY, validation::envoy};
 
 /// Envoy's descriptors have many more, which this port does not serve.
 const SERVICES: [&str; 4] = [

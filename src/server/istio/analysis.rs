@@ -1,6 +1,6 @@
 //! Keeps analysis in step with a cluster.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt as _, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
@@ -10,17 +10,26 @@ use kube::{
 };
 use tokio::{sync::mpsc, time::Instant};
 
-pub use super::Outcome;
-use super::{
-    Id, Object, Publisher,
-    slim::{Kind, PAGE_SIZE, Slim},
+pub use crate::validation::analysis::Outcome;
+use crate::{
+    kubernetes,
+    kubernetes::relist::{Change, keyed_by},
+    server::clock::sleep_until,
+    validation::{
+        analysis::{
+            Id, Object, Publisher,
+            slim::{Kind, PAGE_SIZE, Slim},
+        },
+        istio,
+    },
 };
-use crate::{cluster, hub::sleep_until};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// The mesh's root namespace.
     pub istio_namespace: String,
+    /// The domain that the full names of Services end in.
+    pub cluster_domain: String,
     /// How long a finding that rests on Pods must last before it is published.
     pub patience: Duration,
 }
@@ -48,7 +57,8 @@ pub async fn run(
     mut istio_objects: mpsc::Receiver<Input>,
     mut publish: impl FnMut(Outcome) + Send,
 ) {
-    let mut publisher = Publisher::new(&settings.istio_namespace, settings.patience);
+    let mut publisher =
+        Publisher::new(&settings.istio_namespace, &settings.cluster_domain, settings.patience);
     let (mut feeds, streams): (Vec<_>, Vec<_>) =
         [follow::<Service>(&client), follow::<Pod>(&client), follow::<Namespace>(&client)]
             .into_iter()
@@ -61,7 +71,9 @@ pub async fn run(
         let wake = publisher.next_wake();
         tokio::select! {
             input = istio_objects.recv() => match input {
-                Some(Input::Apply(json)) => publisher.apply(Object::istio(&json, "default")),
+                Some(Input::Apply(json)) => {
+                    publisher.apply(Object::istio(&json, "default").with_faults(istio::check_admitted(&json)));
+                }
                 Some(Input::Delete { kind, namespace, name }) => publisher.remove(&Id { kind, namespace, name }),
                 Some(Input::Synced) => is_caller_synced = true,
                 None => return,
@@ -79,16 +91,14 @@ pub async fn run(
 #[derive(Default)]
 struct Feed {
     kind: String,
-    /// What the list under way has shown so far.
-    listed: BTreeSet<Id>,
     has_listed: bool,
 }
 
-fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Event<Object>>) {
+fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Change<Object, Id>>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE);
-    let watch = cluster::watch(Api::<Slim<K>>::all(client.clone()), config);
+    let watch = kubernetes::watch(Api::<Slim<K>>::all(client.clone()), config);
     let explain = |error| anyhow::Error::from(error).context(K::kind(&()));
-    let events = cluster::log_failures(watch, "watching a kind that PassedValidation needs", explain);
+    let events = kubernetes::log_failures(watch, "watching a kind that PassedValidation needs", explain);
     let events = events.map(|event| match event {
         Event::Init => Event::Init,
         Event::InitApply(slim) => Event::InitApply(slim.into_object()),
@@ -96,23 +106,22 @@ fn follow<K: Kind>(client: &Client) -> (Feed, BoxStream<'static, Event<Object>>)
         Event::Apply(slim) => Event::Apply(slim.into_object()),
         Event::Delete(slim) => Event::Delete(slim.into_object()),
     });
-    (Feed { kind: K::kind(&()).into_owned(), ..Feed::default() }, events.boxed())
+    (
+        Feed { kind: K::kind(&()).into_owned(), ..Feed::default() },
+        keyed_by(events, |object| object.id.clone()).boxed(),
+    )
 }
 
 impl Feed {
-    fn handle(&mut self, event: Event<Object>, publisher: &mut Publisher) {
-        match event {
-            Event::Init => self.listed.clear(),
-            Event::InitApply(object) => {
-                self.listed.insert(object.id.clone());
-                publisher.apply(object);
-            }
-            Event::InitDone => {
-                publisher.keep_only(&self.kind, &std::mem::take(&mut self.listed));
+    fn handle(&mut self, change: Change<Object, Id>, publisher: &mut Publisher) {
+        match change {
+            Change::ListStarted => {}
+            Change::Applied(object) => publisher.apply(object),
+            Change::Deleted(object) => publisher.remove(&object.id),
+            Change::ListEnded(listed) => {
+                publisher.keep_only(&self.kind, &listed);
                 self.has_listed = true;
             }
-            Event::Apply(object) => publisher.apply(object),
-            Event::Delete(object) => publisher.remove(&object.id),
         }
     }
 }

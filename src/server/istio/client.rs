@@ -1,4 +1,4 @@
-//! Reads one replica, within limits of size and time.
+//! Reads one istiod, within limits of size and time.
 //!
 //! Only `/metrics`, `syncz` and `configz` are ever asked for. Pages such as `config_dump` and `edsz`
 //! generate config, and can leave stale config in istiod's cache.
@@ -21,11 +21,15 @@ use tokio::sync::{Mutex, OnceCell};
 
 pub(super) use self::secure::Credentials;
 use self::secure::DebugStream;
-use super::{
-    discovery::Address,
-    reply::{self, Connection, Counters, Listing, Reading},
+use super::discovery::{Address, Secure};
+use crate::{
+    kubernetes,
+    model::object::go_bool,
+    sources::istio::{
+        reply,
+        reply::{Connection, Counters, Listing, Reading, Refusers},
+    },
 };
-use crate::{cluster, object::go_bool};
 
 const MAX_REPLY: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,13 +38,13 @@ const EDS_DEBOUNCE: &str = "PILOT_ENABLE_EDS_DEBOUNCE";
 pub(super) struct Istiod {
     pub(super) address: Address,
     http: Client<HttpConnector, Empty<Bytes>>,
-    credentials: Option<Credentials>,
+    credentials: Credentials,
     stream: Mutex<Option<DebugStream>>,
     debounces_endpoints: OnceCell<bool>,
 }
 
 impl Istiod {
-    pub(super) fn new(address: Address, credentials: Option<Credentials>) -> Self {
+    pub(super) fn new(address: Address, credentials: Credentials) -> Self {
         let http = Client::builder(TokioExecutor::new()).build_http();
         Self { address, http, credentials, stream: Mutex::new(None), debounces_endpoints: OnceCell::new() }
     }
@@ -59,15 +63,16 @@ impl Istiod {
         if listing {
             reading.listing = Some(take("configz", self.debug("configz"), Listing::parse, bytes).await?);
         }
-        reading.counters = take("metrics", self.get("metrics"), Counters::parse, bytes).await?;
+        let parse = |reply: &[u8]| Ok((Counters::parse(reply)?, Refusers::parse(reply)));
+        (reading.counters, reading.refusers) = take("metrics", self.get("metrics"), parse, bytes).await?;
         Ok(reading)
     }
 
     /// istiod shows this setting nowhere, so it can only be read from its Pod.
     async fn read_eds_debounce(&self) -> anyhow::Result<bool> {
-        let (Some(credentials), Some(pod)) = (&self.credentials, &self.address.pod) else { return Ok(true) };
-        let pods: Api<Pod> = Api::namespaced(credentials.client.clone(), &credentials.namespace);
-        let pod = cluster::in_time(pods.get_opt(pod)).await.context("cannot read its Pod")?;
+        let Some(Secure { namespace, pod: Some(pod), .. }) = &self.address.secure else { return Ok(true) };
+        let pods: Api<Pod> = Api::namespaced(self.credentials.client.clone(), namespace);
+        let pod = kubernetes::in_time(pods.get_opt(pod)).await.context("cannot read its Pod")?;
         let containers = pod.and_then(|pod| pod.spec).into_iter().flat_map(|spec| spec.containers);
         let mut variables = containers.flat_map(|container| container.env.unwrap_or_default());
         Ok(!variables
@@ -75,7 +80,7 @@ impl Istiod {
     }
 
     async fn debug(&self, page: &str) -> anyhow::Result<Bytes> {
-        let (Some(credentials), Some(address)) = (&self.credentials, &self.address.secure_xds) else {
+        let Some(secure) = &self.address.secure else {
             return self.get(&format!("debug/{page}")).await;
         };
         let mut idle = self.stream.lock().await;
@@ -87,7 +92,7 @@ impl Istiod {
             return Ok(reply);
         }
         // istiod ends every stream after a while, which is no fault.
-        let (stream, reply) = DebugStream::open(address, credentials, page).await?;
+        let (stream, reply) = DebugStream::open(secure, &self.credentials, page).await?;
         *idle = Some(stream);
         Ok(reply)
     }

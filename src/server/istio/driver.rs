@@ -11,81 +11,84 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube::{
-    Client,
+    Client, ResourceExt,
     api::DynamicObject,
     runtime::watcher::{self, Event},
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
-    KINDS, Settings,
-    access::{Credentials, Istiod},
+    Settings, analysis,
     beacon::Beacons,
-    discovery::{self, Address, Replicas},
+    client::{Credentials, Istiod},
+    discovery::{self, Found},
     objects::{Objects, Sinks},
-    observer::{Action, Observer},
-    pods,
-    reply::Reading,
+    pods::{self, SlimPod},
 };
 use crate::{
-    analysis::{
-        self,
-        watch::{Input, Outcome},
-    },
-    cluster,
     engine::Engine,
-    hub::{self, Hub},
+    kubernetes,
+    kubernetes::relist::{Change, keyed_by},
     logging::{Outage, describe},
-    object::Kind,
-    verdict::Validation,
+    model::{istio_kinds::KINDS, object::Kind, status::Validation},
+    server::{
+        clock,
+        istio::analysis::{Input, Outcome},
+        shared_engine::SharedEngine,
+    },
+    sources::istio::{
+        observer::{Action, Census, Observer, Target, WriteError},
+        reply::Reading,
+    },
 };
 
 const MAX_BATCH: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);
 
 enum News {
-    Object(&'static Kind, Box<Event<DynamicObject>>),
-    Replicas(Result<Replicas, String>),
-    PodDeleted(String),
-    Reading(Arc<str>, Arc<Istiod>, Result<Reading, String>),
-    Written(Result<(String, i64), String>),
+    Object(&'static Kind, Box<Change<DynamicObject, (String, String)>>),
+    Istiods(Result<Found, String>),
+    Pod(Box<Change<SlimPod, String>>),
+    Reading(Arc<str>, Arc<Istiod>, Box<Result<Reading, String>>),
+    Written(Result<(String, i64), WriteError>),
 }
 
 struct Driver {
     observer: Observer,
     objects: Objects,
-    replicas: BTreeMap<Arc<str>, (Arc<Istiod>, Arc<Outage>)>,
-    credentials: Option<Credentials>,
+    istiods: BTreeMap<Arc<str>, (Arc<Istiod>, Arc<Outage>)>,
+    credentials: Credentials,
     beacons: Beacons,
     writing: Arc<Outage>,
-    /// At most one reading per replica, and one write.
+    /// At most one reading per istiod, and one write.
     tasks: JoinSet<News>,
 }
 
 /// Runs for ever. It calls `on_loaded` whenever the engine has every object.
-pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, on_loaded: impl Fn() + Send) {
-    let Settings { flags, observer } = settings;
+pub async fn run(shared: Arc<SharedEngine>, client: Client, settings: Settings, on_loaded: impl Fn() + Send) {
+    let observer = settings.observer;
     let (to_analysis, inputs) = mpsc::channel(MAX_BATCH);
     let mut analysis = JoinSet::new();
-    let analysis_settings = analysis::watch::Settings {
-        istio_namespace: flags.istio_namespace.clone(),
+    let analysis_settings = analysis::Settings {
+        istio_namespace: settings.root_namespace.clone(),
+        cluster_domain: settings.cluster_domain.clone(),
         patience: observer.patience,
     };
-    analysis.spawn(analysis::watch::run(client.clone(), analysis_settings, inputs, publisher(hub.clone())));
+    analysis.spawn(analysis::run(client.clone(), analysis_settings, inputs, publisher(shared.clone())));
 
-    let mut news = sources(&client, &flags).ready_chunks(MAX_BATCH);
+    let mut news = sources(&client, &settings).ready_chunks(MAX_BATCH);
     let mut driver = Driver {
-        observer: Observer::new(observer, Instant::now()),
-        replicas: BTreeMap::new(),
-        credentials: flags.istiod_service.as_ref().map(|service| Credentials {
-            client: client.clone(),
-            namespace: service.namespace.clone(),
-            service_account: flags.istiod_service_account.clone(),
-            token_file: flags.istiod_token_file.clone(),
-        }),
-        beacons: Beacons { client, namespace: flags.istio_namespace.clone() },
+        observer: Observer::new(
+            observer,
+            &settings.root_namespace,
+            settings.ignored_proxies.clone(),
+            Instant::now(),
+        ),
+        istiods: BTreeMap::new(),
+        credentials: Credentials { client: client.clone(), access: settings.access.clone() },
+        beacons: Beacons { client, root_namespace: settings.root_namespace.clone() },
         writing: Arc::new(Outage::new("writing the beacon")),
-        objects: Objects::new(flags),
+        objects: Objects::new(settings),
         tasks: JoinSet::new(),
     };
     if !observer.read_only {
@@ -96,15 +99,18 @@ pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, on_loaded: i
         let batch = tokio::select! {
             Some(batch) = news.next() => batch,
             Some(done) = driver.tasks.join_next() => vec![done.expect("a task of the observer panicked")],
-            () = hub::sleep_until(deadline) => Vec::new(),
+            () = clock::sleep_until(deadline) => Vec::new(),
+            () = shared.istio_requested.notified() => Vec::new(),
             _ = analysis.join_next() => return,
         };
         let mut inputs = Vec::new();
-        let actions = hub.update(|engine, now| {
+        let actions = shared.update(|engine, now| {
             for news in batch {
                 driver.take(news, engine, &mut inputs, now);
             }
-            driver.observer.advance(&mut engine.ledger, now)
+            let (observer, analysis) = (&mut driver.observer, &mut inputs);
+            driver.objects.follow_recalled_deletions(&mut Sinks { engine, observer, analysis, now });
+            engine.advance_istio(&mut driver.observer, now)
         });
         for action in actions {
             driver.start(action);
@@ -118,28 +124,28 @@ pub async fn run(hub: Arc<Hub>, client: Client, settings: Settings, on_loaded: i
     }
 }
 
-fn publisher(hub: Arc<Hub>) -> impl FnMut(Outcome) + Send {
+fn publisher(shared: Arc<SharedEngine>) -> impl FnMut(Outcome) + Send {
     move |Outcome { uid, generation, findings }| {
         let (errors, warnings) = Validation::split(&findings);
-        hub.update(|engine, _| engine.set_validation(&uid, generation, Validation::new(&errors, &warnings)));
+        shared
+            .update(|engine, _| engine.set_validation(&uid, generation, Validation::new(&errors, &warnings)));
     }
 }
 
-fn sources(client: &Client, flags: &super::Args) -> BoxStream<'static, News> {
-    let replicas = if let Some(service) = &flags.istiod_service {
-        discovery::follow(client.clone(), service).boxed()
+fn sources(client: &Client, settings: &Settings) -> BoxStream<'static, News> {
+    let istiods = if settings.services.is_empty() {
+        stream::iter([Ok(discovery::named(settings))]).boxed()
     } else {
-        let replica =
-            |url: &String| (url.clone(), Address { monitoring: url.clone(), secure_xds: None, pod: None });
-        stream::iter([Ok(flags.istiod.iter().map(replica).collect())]).boxed()
+        discovery::follow(client, settings).boxed()
     };
-    let others =
-        [replicas.map(News::Replicas).boxed(), pods::deletions(client.clone()).map(News::PodDeleted).boxed()];
+    let pods = pods::follow(client.clone()).map(|change| News::Pod(Box::new(change)));
+    let others = [istiods.map(News::Istiods).boxed(), pods.boxed()];
     stream::select_all(KINDS.iter().map(|kind| objects_of(client, kind)).chain(others)).boxed()
 }
 
 fn objects_of(client: &Client, kind: &'static Kind) -> BoxStream<'static, News> {
-    let watch = cluster::watch(cluster::api(client, kind, None), watcher::Config::default().page_size(200));
+    let watch =
+        kubernetes::watch(kubernetes::api(client, kind, None), watcher::Config::default().page_size(200));
     let watch = watch.map(|event| match event {
         // Older releases lack some kinds. With no CRD, there are no objects.
         Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
@@ -148,7 +154,8 @@ fn objects_of(client: &Client, kind: &'static Kind) -> BoxStream<'static, News> 
         event => event,
     });
     let explain = move |error| anyhow::Error::from(error).context(kind.name);
-    cluster::log_failures(watch, "watching a kind of Istio's", explain)
+    let events = kubernetes::log_failures(watch, "watching a kind of Istio's", explain);
+    keyed_by(events, |object| (object.namespace().unwrap_or_default(), object.name_any()))
         .map(move |event| News::Object(kind, Box::new(event)))
         .boxed()
 }
@@ -157,8 +164,8 @@ impl Driver {
     async fn recall_census(&mut self) {
         let outage = Outage::new("reading the beacon");
         loop {
-            if let Some(proxies) = outage.note(self.beacons.last_census().await) {
-                return self.observer.expect_proxies(proxies, Instant::now());
+            if let Some(census) = outage.note(self.beacons.last_census().await) {
+                return self.observer.expect_proxies(census, Instant::now());
             }
             tokio::time::sleep(RETRY).await;
         }
@@ -170,52 +177,85 @@ impl Driver {
             News::Object(kind, event) => {
                 self.objects.take(kind, *event, &mut Sinks { engine, observer, analysis, now });
             }
-            News::Replicas(Ok(found)) => self.set_replicas(found, now),
-            News::Replicas(Err(cause)) => observer.handle_replicas(Err(cause), now),
-            News::PodDeleted(name) => observer.handle_pod_deleted(&name, now),
+            News::Istiods(Ok(found)) => self.set_istiods(found, now),
+            News::Istiods(Err(cause)) => observer.handle_istiods(Err(cause), now),
+            News::Pod(change) => match *change {
+                Change::ListStarted => {}
+                Change::Applied(slim) => observer.handle_pod(&slim.name(), Some(slim.pod), now),
+                Change::Deleted(slim) => observer.handle_pod(&slim.name(), None, now),
+                Change::ListEnded(listed) => observer.handle_pods_listed(&listed, now),
+            },
             News::Reading(name, from, reading) => {
-                if self.replicas.get(&name).is_some_and(|(istiod, _)| Arc::ptr_eq(istiod, &from)) {
-                    observer.handle_reading(&name, reading, now);
+                if self.istiods.get(&name).is_some_and(|(istiod, _)| Arc::ptr_eq(istiod, &from)) {
+                    observer.handle_reading(&name, *reading, now);
                 }
             }
             News::Written(written) => observer.handle_written(written, now),
         }
     }
 
-    fn set_replicas(&mut self, found: Replicas, now: Instant) {
-        // One that has moved is a new one, so the observer must first see it go.
-        self.replicas.retain(|name, (istiod, _)| found.get(&**name) == Some(&istiod.address));
-        self.observer.handle_replicas(Ok(self.replicas.keys().cloned().collect()), now);
+    fn set_istiods(&mut self, found: Found, now: Instant) {
+        // An istiod that has moved is a new one, so the observer must first see it go.
+        self.istiods.retain(|name, (istiod, _)| found.get(&**name) == Some(&istiod.address));
+        self.announce_istiods(now);
         for (name, address) in found {
-            self.replicas.entry(name.into()).or_insert_with_key(|name| {
-                tracing::info!(replica = &**name, "watching istiod");
+            self.istiods.entry(name.into()).or_insert_with_key(|name| {
+                tracing::info!(istiod = &**name, revisions = address.revisions.join(","), "watching istiod");
                 (
                     Arc::new(Istiod::new(address, self.credentials.clone())),
                     Arc::new(Outage::new("reading istiod")),
                 )
             });
         }
-        self.observer.handle_replicas(Ok(self.replicas.keys().cloned().collect()), now);
+        self.announce_istiods(now);
+    }
+
+    fn announce_istiods(&mut self, now: Instant) {
+        let istiods =
+            self.istiods.iter().map(|(name, (istiod, _))| (name.clone(), istiod.address.revisions.clone()));
+        self.observer.handle_istiods(Ok(istiods.collect()), now);
     }
 
     fn start(&mut self, action: Action) {
         match action {
-            Action::Read { replica, connections, listing } => {
-                let Some((istiod, outage)) = self.replicas.get(&replica).cloned() else { return };
+            Action::Read { istiod: name, connections, listing } => {
+                let Some((istiod, outage)) = self.istiods.get(&name).cloned() else { return };
                 self.tasks.spawn(async move {
-                    let reading = noted(&outage, &replica, istiod.read(connections, listing).await);
-                    News::Reading(replica, istiod, reading)
+                    let reading = noted(&outage, &name, istiod.read(connections, listing).await);
+                    News::Reading(name, istiod, Box::new(reading))
                 });
             }
-            Action::Write { beacon, proxies } => {
-                tracing::debug!(round = self.observer.rounds(), ?beacon, "writing the beacon");
+            Action::Write { target, census } => {
+                tracing::debug!(round = self.observer.rounds(), ?target, "writing the beacon");
                 let (beacons, outage) = (self.beacons.clone(), self.writing.clone());
-                self.tasks.spawn(async move {
-                    News::Written(noted(&outage, &beacons.namespace, beacons.write(beacon, proxies).await))
-                });
+                self.tasks
+                    .spawn(async move { News::Written(write(&beacons, &target, census, &outage).await) });
             }
         }
     }
+}
+
+async fn write(
+    beacons: &Beacons,
+    target: &Target,
+    census: Census,
+    outage: &Outage,
+) -> Result<(String, i64), WriteError> {
+    let written = beacons.write(target, census).await;
+    let status = written.as_ref().err().and_then(kubernetes::status_code);
+    let is_denied = status.is_some_and(|status| [400, 403, 422].contains(&status.as_u16()));
+    let written = match &target.namespace {
+        None => noted(outage, &beacons.root_namespace, written),
+        // The observer writes to the root namespace instead, so this is no outage.
+        Some(namespace) => written.map_err(|error| describe(&error)).inspect_err(|cause| {
+            tracing::info!(
+                namespace = &**namespace,
+                cause,
+                "cannot write a beacon here; using the root namespace"
+            );
+        }),
+    };
+    written.map_err(|cause| WriteError { cause, is_denied })
 }
 
 /// Logs the start of a failure, and keeps its cause for the condition's message.

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{Args, beacon};
-use crate::object::Pace;
+use super::{DEFAULT_REVISION, REVISION_LABEL, Settings};
+use crate::model::{beacon::is_beacon, object::Pace};
 
-const REVISION_LABEL: &str = "istio.io/rev";
 const AUTO_REGISTERED_ANNOTATION: &str = "istio.io/autoRegistrationGroup";
 /// Longer than a round in an idle mesh, which then costs one write.
 const HOLD: Duration = Duration::from_secs(3);
@@ -15,7 +14,7 @@ const COSTLY_HOLD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// Our own, or another revision's.
+    /// A beacon, or an object of a revision that is not followed.
     Ignored,
     /// Others may refer to it, but it gets no status.
     Background,
@@ -23,15 +22,15 @@ pub(super) enum Scope {
 }
 
 impl Scope {
-    pub(super) fn of(object: &DynamicObject, flags: &Args) -> Self {
-        let revision = object.labels().get(REVISION_LABEL);
-        if beacon::is_beacon(object)
-            || revision.is_some_and(|revision| !flags.istio_revision.contains(revision))
-        {
+    pub(super) fn of(object: &DynamicObject, settings: &Settings) -> Self {
+        // An istiod that is named by its address does not say which revision it is.
+        let is_followed = |revision: &String| match &settings.revisions[..] {
+            [] => !settings.services.is_empty() || revision == DEFAULT_REVISION,
+            named => named.contains(revision),
+        };
+        if is_beacon(object) || !object.labels().get(REVISION_LABEL).is_none_or(is_followed) {
             Self::Ignored
-        } else if object.annotations().contains_key(AUTO_REGISTERED_ANNOTATION)
-            && !flags.istio_auto_registered
-        {
+        } else if object.annotations().contains_key(AUTO_REGISTERED_ANNOTATION) && !settings.auto_registered {
             Self::Background
         } else {
             Self::Tracked

@@ -22,13 +22,16 @@ use parking_lot::Mutex;
 use tonic::{Status, service::Routes, transport::Channel};
 use tower::ServiceExt;
 
-use super::name_of;
 use crate::{
-    access::{Bearer, Denial, Dialer, Guard, Need},
-    api::unavailable,
-    hub::Hub,
-    leadership::{Peer, Role},
     logging::describe,
+    replication::{election::Peer, name_of},
+    server::{
+        api::unavailable,
+        auth::{Bearer, Denial, Dialer, Guard, Permission},
+        gateway,
+        leadership::Role,
+        shared_engine::SharedEngine,
+    },
 };
 
 /// Under this path, the gRPC port serves the HTTP API to other replicas.
@@ -43,14 +46,14 @@ const NEW_LEADER: &str = "the leader has changed";
 
 #[derive(Clone)]
 pub struct Forwarder {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
     dialer: Dialer,
     channel: Arc<Mutex<Option<(Peer, Channel)>>>,
 }
 
 impl Forwarder {
-    pub fn new(hub: Arc<Hub>, dialer: Dialer) -> Self {
-        Self { hub, dialer, channel: Arc::default() }
+    pub fn new(shared: Arc<SharedEngine>, dialer: Dialer) -> Self {
+        Self { shared, dialer, channel: Arc::default() }
     }
 
     /// For the HTTP port, inside its guard.
@@ -60,7 +63,7 @@ impl Forwarder {
             .layer(middleware::from_fn_with_state(self.clone(), forward_api))
     }
 
-    /// For the gRPC port: forwards reports, and takes what other replicas forward to `api`.
+    /// For the gRPC port: forwards reports and the relays' links, and takes what other replicas forward to `api`.
     pub fn grpc(&self, services: Routes, api: Router, guard: &Guard) -> Routes {
         let api = self.api(api).layer(middleware::from_fn_with_state(guard.clone(), require_replica));
         let router = services.into_axum_router().nest_service(API_PREFIX, api);
@@ -74,18 +77,21 @@ impl Forwarder {
             Role::Leader(_) => true,
             Role::Follower(leader) => leader.is_some() && !is_forwarded,
         };
-        match tokio::time::timeout(ELECTION, self.hub.leadership.role_that(can_answer)).await {
+        match tokio::time::timeout(ELECTION, self.shared.leadership.role_that(can_answer)).await {
             Ok(Role::Leader(_)) => Ok(None),
             Ok(Role::Follower(leader)) => Ok(leader),
             Err(_) => Err(NO_LEADER),
         }
     }
 
-    /// Ends when `leader` no longer is, as one that has frozen would keep a caller waiting.
-    fn deposition(&self, leader: &Peer) -> impl Future<Output = ()> + Send + use<> {
-        let (hub, leader) = (self.hub.clone(), Some(leader.clone()));
+    /// Ends when `leader` stops being the leader. A frozen one would otherwise keep a caller waiting.
+    fn leader_change(&self, leader: &Peer) -> impl Future<Output = ()> + Send + use<> {
+        let (shared, leader) = (self.shared.clone(), Some(leader.clone()));
         async move {
-            _ = hub.leadership.role_that(|role| !matches!(role, Role::Follower(now) if *now == leader)).await;
+            _ = shared
+                .leadership
+                .role_that(|role| !matches!(role, Role::Follower(now) if *now == leader))
+                .await;
         }
     }
 
@@ -115,7 +121,7 @@ impl Forwarder {
         let next = next.header(TE, "trailers").body(tonic::body::Body::new(body))?;
         tokio::select! {
             reply = channel.oneshot(next) => reply.with_context(|| format!("cannot reach the leader, {}", name_of(&leader.id))),
-            () = self.deposition(leader) => anyhow::bail!(NEW_LEADER),
+            () = self.leader_change(leader) => anyhow::bail!(NEW_LEADER),
         }
     }
 }
@@ -126,7 +132,7 @@ async fn require_replica(
     next: Next,
 ) -> Result<Response, Denial> {
     let bearer = Bearer::from(&request);
-    guard.check(&bearer, Need::Replica).await?;
+    guard.check(&bearer, Permission::Replica).await?;
     Ok(next.run(request).await)
 }
 
@@ -155,7 +161,7 @@ async fn forward_api(State(forwarder): State<Forwarder>, mut request: Request, n
 }
 
 async fn forward_reports(State(forwarder): State<Forwarder>, request: Request, next: Next) -> Response {
-    if !request.uri().path().starts_with(REPORTS) {
+    if ![REPORTS, gateway::link::PATH].iter().any(|service| request.uri().path().starts_with(service)) {
         return next.run(request).await;
     }
     let leader = match forwarder.leader(request.headers()).await {
@@ -165,13 +171,13 @@ async fn forward_reports(State(forwarder): State<Forwarder>, request: Request, n
     };
     let path = request.uri().path().to_owned();
     match forwarder.send(&leader, &path, request).await {
-        // One that is all headers has to stay so.
+        // A reply that has its status in the headers must stay without a body.
         Ok(reply) if Status::from_header_map(reply.headers()).is_some() => reply.map(|_| Body::empty()),
         Ok(reply) => reply.map(|body| {
             let mut trailers = HeaderMap::new();
             _ = Status::unavailable(NEW_LEADER).add_header(&mut trailers);
             // The leader's own trailers, if they come, end the body before these.
-            let frames = BodyStream::new(body).take_until(forwarder.deposition(&leader));
+            let frames = BodyStream::new(body).take_until(forwarder.leader_change(&leader));
             let frames = frames.take_while(|frame| std::future::ready(frame.is_ok()));
             Body::new(StreamBody::new(frames.chain(stream::iter([Ok(Frame::trailers(trailers))]))))
         }),

@@ -1,6 +1,8 @@
 //! Follows a directory of `XdsConfig` files.
 
-mod shelf;
+mod file_cache;
+mod state;
+mod state_writer;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,8 +20,16 @@ use notify::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use self::shelf::{Reading, Shelf};
-use crate::{envoy::Schema, hub::Hub, logging::Outage, manifest};
+use self::{
+    file_cache::{FileCache, Reading, Update},
+    state::{Fleet, Recalled, State},
+};
+pub use self::{state::Location, state_writer::StateWriter};
+use crate::{
+    logging::Outage,
+    server::shared_engine::SharedEngine,
+    validation::{envoy::Schema, manifest},
+};
 
 /// How long a file must be left alone, before and after it is read, for the reading to count.
 const QUIET: Duration = Duration::from_millis(15);
@@ -52,30 +62,65 @@ impl Stamp {
     }
 }
 
+/// What the last run stored, and where this run keeps its state. The default has neither.
+#[derive(Default)]
+pub struct Persistence {
+    state: Option<Arc<State>>,
+    recalled: Recalled,
+}
+
+impl Persistence {
+    pub fn open(location: &Location, root: &Path, schema: &Schema) -> anyhow::Result<Self> {
+        check_root(root)?;
+        let (state, recalled) = State::open(location, root, schema);
+        Ok(Self { state: state.map(Arc::new), recalled })
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.state.is_some()
+    }
+}
+
+fn check_root(root: &Path) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        root.is_dir(),
+        "{} is not a directory: --dir takes a directory of XdsConfig files",
+        root.display()
+    );
+    Ok(())
+}
+
 pub struct Directory {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
+    state: Option<Arc<State>>,
+    /// The stored list of objects is behind.
+    is_index_due: bool,
     root: PathBuf,
-    shelf: Shelf,
+    file_cache: FileCache,
     stamps: HashMap<PathBuf, Option<Stamp>>,
     activity: Arc<Mutex<Activity>>,
-    stirred: Arc<Notify>,
+    dirty: Arc<Notify>,
     _watcher: RecommendedWatcher,
 }
 
 impl Directory {
-    /// Loads the directory, and marks the hub as synced.
-    pub async fn open(hub: Arc<Hub>, schema: Arc<Schema>, root: &Path) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            root.is_dir(),
-            "{} is not a directory: --dir takes a directory of XdsConfig files",
-            root.display()
-        );
+    /// Loads the directory, and marks the engine as synced.
+    pub async fn open(
+        shared: Arc<SharedEngine>,
+        schema: Arc<Schema>,
+        root: &Path,
+        persistence: Persistence,
+        patience: Duration,
+    ) -> anyhow::Result<(Self, Option<StateWriter>)> {
+        check_root(root)?;
+        let Persistence { state, recalled: Recalled { fleet, index, revisions, deletions } } = persistence;
+        let state_writer = state.clone().map(|state| StateWriter { shared: shared.clone(), state, fleet });
         let root = std::path::absolute(root)?;
-        let (activity, stirred) = (Arc::new(Mutex::new(Activity::new())), Arc::new(Notify::new()));
+        let (activity, dirty) = (Arc::new(Mutex::new(Activity::new())), Arc::new(Notify::new()));
         let mut watcher = notify::recommended_watcher({
-            let (activity, stirred) = (activity.clone(), stirred.clone());
+            let (activity, dirty) = (activity.clone(), dirty.clone());
             move |event: notify::Result<notify::Event>| {
-                let Ok(event) = event else { return stirred.notify_one() };
+                let Ok(event) = event else { return dirty.notify_one() };
                 let open = match event.kind {
                     // Only Linux reports that the file was closed again.
                     EventKind::Modify(ModifyKind::Data(_)) => cfg!(target_os = "linux"),
@@ -84,24 +129,39 @@ impl Directory {
                     _ => false,
                 };
                 activity.lock().extend(event.paths.into_iter().map(|path| (path, (Instant::now(), open))));
-                stirred.notify_one();
+                dirty.notify_one();
             }
         })?;
         watcher
             .watch(&root, RecursiveMode::Recursive)
             .with_context(|| format!("cannot watch {}", root.display()))?;
         let mut directory = Self {
-            hub,
+            shared,
+            state,
+            is_index_due: false,
+            file_cache: FileCache::new(schema, root.clone(), index, revisions),
             root,
-            shelf: Shelf::new(schema),
             stamps: HashMap::new(),
             activity,
-            stirred,
+            dirty,
             _watcher: watcher,
         };
-        directory.scan().await?;
-        directory.hub.set_synced();
-        Ok(directory)
+        let (update, _) = directory.read().await?;
+        directory.shared.update(|engine, now| {
+            update.apply(engine, now);
+            engine.recall_deletions(deletions, now);
+            engine.set_configs_loaded();
+            match fleet {
+                Fleet::Of(proxies @ 1..) => engine.ledger_mut().expect_proxies(proxies, now),
+                Fleet::Unknown => engine.ledger_mut().expect_proxies(u64::MAX, now),
+                Fleet::None | Fleet::Of(0) if state_writer.is_some() => {
+                    engine.ads_mut().expect_fleet_if_resumed(now + patience);
+                }
+                Fleet::None | Fleet::Of(0) => {}
+            }
+        });
+        directory.shared.set_synced();
+        Ok((directory, state_writer))
     }
 
     pub async fn run(mut self, mut rescans: mpsc::Receiver<Rescan>) {
@@ -110,7 +170,7 @@ impl Directory {
         let mut settled = true;
         loop {
             tokio::select! {
-                () = self.stirred.notified() => {}
+                () = self.dirty.notified() => {}
                 () = tokio::time::sleep(if settled { POLL } else { 4 * QUIET }) => {}
                 Some(rescan) = rescans.recv() => waiting.push(rescan),
             }
@@ -127,6 +187,13 @@ impl Directory {
 
     /// False if some file was being written, or has only just gone.
     async fn scan(&mut self) -> anyhow::Result<bool> {
+        let (update, settled) = self.read().await?;
+        self.shared.update(|engine, now| update.apply(engine, now));
+        Ok(settled)
+    }
+
+    /// The generations are stored before anybody sees them, so that no number is given twice.
+    async fn read(&mut self) -> anyhow::Result<(Update, bool)> {
         let started = Instant::now();
         let mut readings = BTreeMap::new();
         let mut stamps = HashMap::new();
@@ -156,8 +223,10 @@ impl Directory {
             busy
         });
         self.stamps = stamps;
-        let update = tokio::task::block_in_place(|| self.shelf.take(readings, started));
-        self.hub.update(|engine, now| update.apply(engine, now));
-        Ok(settled && !self.shelf.awaits_files())
+        let update = tokio::task::block_in_place(|| self.file_cache.take(readings, started));
+        if let Some(state) = self.state.as_ref().filter(|_| self.is_index_due || !update.is_empty()) {
+            self.is_index_due = !tokio::task::block_in_place(|| state.store_index(&self.file_cache.index()));
+        }
+        Ok((update, settled && !self.file_cache.awaits_files()))
     }
 }

@@ -9,37 +9,42 @@ use std::{
 
 use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{
-    Api, Client,
-    core::Selector,
-    runtime::watcher::{self, Event},
-};
+use kube::{Api, Client, core::Selector, runtime::watcher};
 
-use super::revisions::format::Stored;
+use super::{Stored, revisions};
 use crate::{
-    ads::{Generation, Past},
-    cluster::{self, unparsed::Unparsed},
-    envoy::Schema,
-    hub::{self, Hub},
+    kubernetes,
+    kubernetes::{
+        relist::{Change, keyed_by},
+        unparsed::Unparsed,
+    },
     logging::Outage,
-    object::{Meta, Name, XDS_CONFIG},
-    view::View,
-    xdsconfig::Validated,
+    model::{
+        generation::Generation,
+        object::{Meta, Name, XDS_CONFIG},
+        resource::Digest,
+        view::View,
+    },
+    server::{clock, shared_engine::SharedEngine},
+    sources::ads::Past,
+    validation::{envoy::Schema, xdsconfig::Validated},
 };
 
 const CRD: &str = "xdsconfigs.rollcall.dev";
 const FROZEN: &str = "the XdsConfig CRD was deleted, so the config that was last served stays";
 const RETRY: Duration = Duration::from_secs(1);
+/// Edits wait for so many tries to read missed generations, and then go on without them.
+const RECALL_TRIES: u32 = 3;
 const MAX_BATCH: usize = 256;
 /// Specs of this many bytes take a few milliseconds to validate, which other tasks can wait.
 const SMALL_BATCH: usize = 32 << 10;
-/// Edits that closely follow one are gathered for about as long as its push takes: this many times as long
-/// as the engine took over it, within these bounds. A burst would otherwise be pushed an object at a time.
+/// After an edit, further edits are gathered for about as long as its push takes: this many times as long as the engine
+/// spent on it, within the bounds below. A burst would otherwise be pushed one object at a time.
 const GATHER: u32 = 8;
 const GATHER_BOUNDS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(500));
 
-/// What the last run left behind.
-pub struct Legacy {
+/// What the last run stored.
+pub struct PersistedState {
     pub revisions: HashMap<String, Stored>,
     pub proxies: u64,
 }
@@ -47,73 +52,88 @@ pub struct Legacy {
 struct Known {
     name: Name,
     generation: i64,
+    spec_digest: Digest,
     created: i64,
 }
 
-enum Change {
+impl From<&Meta> for Known {
+    fn from(meta: &Meta) -> Self {
+        let Meta { generation, spec_digest, created, .. } = *meta;
+        Self { name: meta.name.clone(), generation, spec_digest, created }
+    }
+}
+
+enum Edit {
     Generation(Meta, Box<Validated>, Past),
     Metadata(Meta),
     Delete(String),
+    /// What follows is from a new list.
+    List,
 }
 
 pub struct Watch {
-    hub: Arc<Hub>,
+    shared: Arc<SharedEngine>,
     client: Client,
+    revisions: revisions::Client,
     schema: Arc<Schema>,
     patience: Duration,
     /// `None` once the first list is in.
-    legacy: Option<Legacy>,
+    persisted: Option<PersistedState>,
     known: HashMap<String, Known>,
-    /// The UIDs seen so far in a list that is under way.
-    listed: Option<HashSet<String>>,
+    is_listing: bool,
     /// Objects that are no longer in the API server, for a reason that is yet to be found out.
     vanished: HashSet<String>,
     /// Objects that went with their CRD, by name. They are served until they are applied again.
     frozen: HashMap<Name, String>,
     /// When those that have not been applied again are dropped.
-    thaw_at: Option<Instant>,
-    changes: Vec<Change>,
+    drop_frozen_at: Option<Instant>,
+    /// Objects of which other replicas may have stored valid generations that this watch missed.
+    missed: Vec<String>,
+    edits: Vec<Edit>,
 }
 
 impl Watch {
     pub fn new(
-        hub: Arc<Hub>,
+        shared: Arc<SharedEngine>,
         client: Client,
+        revisions: revisions::Client,
         schema: Arc<Schema>,
         patience: Duration,
-        legacy: Legacy,
+        persisted: PersistedState,
     ) -> Self {
         Self {
-            hub,
+            shared,
             client,
+            revisions,
             schema,
             patience,
-            legacy: Some(legacy),
+            persisted: Some(persisted),
             known: HashMap::new(),
-            listed: None,
+            is_listing: false,
             vanished: HashSet::new(),
             frozen: HashMap::new(),
-            thaw_at: None,
-            changes: Vec::new(),
+            drop_frozen_at: None,
+            missed: Vec::new(),
+            edits: Vec::new(),
         }
     }
 
     pub async fn run(mut self) {
         let checking = Outage::new("reading the XdsConfig CRD");
         let api = Api::<Unparsed>::all_with(self.client.clone(), &XDS_CONFIG.api_resource());
-        let watch = cluster::watch(api, watcher::Config::default().page_size(100));
-        let mut batches =
-            pin!(cluster::log_failures(watch, "watching XdsConfig objects", explain).ready_chunks(MAX_BATCH));
+        let watch = kubernetes::watch(api, watcher::Config::default().page_size(100));
+        let events = kubernetes::log_failures(watch, "watching XdsConfig objects", explain);
+        let mut batches = pin!(keyed_by(events, Unparsed::uid).ready_chunks(MAX_BATCH));
         let (mut has_listed, mut retry_at, mut gather_until) = (false, None, Instant::now());
         loop {
             let batch = tokio::select! {
                 Some(batch) = batches.next() => batch,
-                () = hub::sleep_until(self.thaw_at.into_iter().chain(retry_at).min()) => Vec::new(),
+                () = clock::sleep_until(self.drop_frozen_at.into_iter().chain(retry_at).min()) => Vec::new(),
             };
             let size: usize = batch.iter().map(spec_size).sum();
             let take_all = || {
                 for event in batch {
-                    has_listed |= matches!(event, Event::InitDone);
+                    has_listed |= matches!(event, Change::ListEnded(_));
                     self.take(event);
                 }
             };
@@ -123,21 +143,21 @@ impl Watch {
                 take_all();
             }
             retry_at = None;
-            if self.listed.is_some() || !has_listed {
-                self.thaw_at = self.thaw_at.map(|_| Instant::now() + self.patience);
+            if self.is_listing || !has_listed {
+                self.drop_frozen_at = self.drop_frozen_at.map(|_| Instant::now() + self.patience);
                 continue;
             }
-            let has_edits = self.changes.iter().any(|change| matches!(change, Change::Generation(..)));
+            let has_edits = self.edits.iter().any(|change| matches!(change, Edit::Generation(..)));
             if has_edits && Instant::now() < gather_until {
                 retry_at = Some(gather_until);
                 // An earlier time would wake the loop without a pause.
-                self.thaw_at = self.thaw_at.map(|at| at.max(gather_until));
+                self.drop_frozen_at = self.drop_frozen_at.map(|at| at.max(gather_until));
                 continue;
             }
-            if self.thaw_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.changes.extend(self.frozen.drain().map(|(_, uid)| Change::Delete(uid)));
+            if self.drop_frozen_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.edits.extend(self.frozen.drain().map(|(_, uid)| Edit::Delete(uid)));
             }
-            let starting = self.legacy.is_some();
+            let starting = self.persisted.is_some();
             if (starting || !self.vanished.is_empty())
                 && checking.note(self.explain_absences().await).is_none()
             {
@@ -146,6 +166,7 @@ impl Watch {
                     continue;
                 }
             }
+            self.recall_missed().await;
             let began = Instant::now();
             self.commit();
             if has_edits && !starting {
@@ -155,80 +176,115 @@ impl Watch {
         }
     }
 
-    fn take(&mut self, event: Event<Unparsed>) {
-        match event {
-            Event::Init => self.listed = Some(HashSet::new()),
-            Event::InitApply(object) | Event::Apply(object) => self.take_object(object),
-            Event::Delete(object) => self.vanished.extend(object.metadata.uid),
-            Event::InitDone => {
-                let listed = self.listed.take().unwrap_or_default();
-                // What is stored and not listed was deleted while we were away. Proxies may still hold it.
-                for (uid, stored) in self.legacy.iter_mut().flat_map(|legacy| legacy.revisions.drain()) {
-                    let Stored { name, created, content, converged, .. } = stored;
-                    self.known.insert(
-                        uid.clone(),
-                        Known { name: name.clone(), generation: content.generation, created },
-                    );
-                    let meta = Meta::new(name, uid, content.generation, created);
-                    let past = Past { good: Some((content.clone(), converged)), unknown: false };
-                    self.changes.push(Change::Generation(meta, Box::new(content.into()), past));
-                }
+    fn take(&mut self, change: Change<Unparsed, String>) {
+        match change {
+            Change::ListStarted => {
+                self.is_listing = true;
+                self.edits.push(Edit::List);
+            }
+            Change::Applied(object) => self.take_object(object),
+            Change::Deleted(object) => self.vanished.extend(object.metadata.uid),
+            Change::ListEnded(listed) => {
+                self.is_listing = false;
+                // What is stored and not listed was deleted while this server was down. Proxies may still hold it.
+                let stored = self.persisted.iter_mut().flat_map(|persisted| persisted.revisions.drain());
+                let mut gone: Vec<_> = stored.map(|(_, stored)| stored.into_object()).collect();
+                gone.sort_by_key(|(meta, ..)| meta.created);
+                self.known.extend(gone.iter().map(|(meta, ..)| (meta.uid.clone(), Known::from(meta))));
+                // They go first, since the last object to arrive under a name is the one that has it.
+                let gone =
+                    gone.into_iter().map(|(meta, it, past)| Edit::Generation(meta, Box::new(it), past));
+                self.edits.splice(..0, gone);
                 self.vanished.extend(self.known.keys().filter(|uid| !listed.contains(*uid)).cloned());
             }
         }
     }
 
     fn take_object(&mut self, object: Unparsed) {
-        let (meta, spec) = object.split(&XDS_CONFIG);
-        if let Some(listed) = &mut self.listed {
-            listed.insert(meta.uid.clone());
-        }
+        let (mut meta, parse_spec) = object.split(&XDS_CONFIG);
         self.vanished.remove(&meta.uid);
-        let known = Known { name: meta.name.clone(), generation: meta.generation, created: meta.created };
-        match self.known.insert(meta.uid.clone(), known) {
-            Some(known) if known.generation == meta.generation => {
-                return self.changes.push(Change::Metadata(meta));
-            }
-            None if !self.frozen.is_empty() => self.thaw_at = Some(Instant::now() + self.patience),
-            _ => {}
+        let known = self.known.get(&meta.uid).filter(|known| known.generation == meta.generation);
+        let known_digest = known.map(|known| known.spec_digest);
+        // Within one watch, a generation's spec cannot change. Across an outage it can.
+        if let Some(spec_digest) = known_digest.filter(|_| !self.is_listing) {
+            return self.edits.push(Edit::Metadata(Meta { spec_digest, ..meta }));
         }
-        let stored = self.legacy.as_mut().and_then(|legacy| legacy.revisions.remove(&meta.uid));
-        let validated = match &stored {
-            Some(stored) if stored.content.generation == meta.generation => stored.content.clone().into(),
-            _ => match serde_json::from_str(spec.as_ref().map_or("null", |spec| spec.get())) {
-                Ok(spec) => Validated::new(&self.schema, meta.generation, &spec),
-                Err(error) => Validated {
-                    generation: Generation::Invalid { selector: Selector::default() },
-                    errors: vec![format!("The spec cannot be read: {error}")],
-                },
+        let spec = parse_spec();
+        meta.spec_digest = spec.as_ref().map(Digest::of_json).unwrap_or_default();
+        if known_digest == Some(meta.spec_digest) {
+            return self.edits.push(Edit::Metadata(meta));
+        }
+        let before = self.known.insert(meta.uid.clone(), Known::from(&meta));
+        if before.is_none() && !self.frozen.is_empty() {
+            self.drop_frozen_at = Some(Instant::now() + self.patience);
+        }
+        let mut stored = self.persisted.as_mut().and_then(|persisted| persisted.revisions.remove(&meta.uid));
+        let validate = || match &spec {
+            Ok(spec) => Validated::new(&self.schema, meta.generation, spec),
+            Err(error) => Validated {
+                generation: Generation::Invalid { selector: Selector::default() },
+                errors: vec![format!("The spec cannot be read: {error}")],
             },
+        };
+        let validated = match &mut stored {
+            Some(stored) => stored.reuse_or(&meta, validate),
+            None => validate(),
         };
         validated.log(&meta, None);
         if validated.errors.is_empty() {
-            self.changes.extend(self.frozen.remove(&meta.name).map(Change::Delete));
+            self.edits.extend(self.frozen.remove(&meta.name).map(Edit::Delete));
         }
-        let past = Past { good: stored.map(|stored| (stored.content, stored.converged)), unknown: false };
-        self.changes.push(Change::Generation(meta, Box::new(validated), past));
+        if self.is_listing
+            && self.persisted.is_none()
+            && meta.generation > before.map_or(0, |before| before.generation) + 1
+        {
+            self.missed.push(meta.uid.clone());
+        }
+        let past = stored.map(Stored::into_past).unwrap_or_default();
+        self.edits.push(Edit::Generation(meta, Box::new(validated), past));
+    }
+
+    /// Call it before the objects are given to the engine. After that, a leader would delete the revisions that it does
+    /// not know.
+    async fn recall_missed(&mut self) {
+        let missed = std::mem::take(&mut self.missed);
+        let reading = Outage::new("reading the generations that were stored during the outage");
+        for _ in 0..RECALL_TRIES {
+            let Some(mut stored) = reading.note(self.revisions.read_of(&self.schema, &missed).await) else {
+                tokio::time::sleep(RETRY).await;
+                continue;
+            };
+            for change in &mut self.edits {
+                if let Edit::Generation(meta, _, past) = change
+                    && let Some(mut stored) = stored.remove(&meta.uid)
+                {
+                    // The leader may be further on than this list.
+                    stored.generations.retain(|(content, _)| content.generation < meta.generation);
+                    *past = stored.into_past();
+                }
+            }
+            return;
+        }
     }
 
     /// Deleting a CRD deletes all its objects, and nobody means that to empty every proxy. Its watch
     /// could lag behind theirs, so the CRD is read afresh.
     async fn explain_absences(&mut self) -> anyhow::Result<()> {
         let crds: Api<CustomResourceDefinition> = Api::all(self.client.clone());
-        let crd = cluster::in_time(crds.get_metadata_opt(CRD)).await?.map(|crd| crd.metadata);
-        let standing_since =
+        let crd = kubernetes::in_time(crds.get_metadata_opt(CRD)).await?.map(|crd| crd.metadata);
+        let installed_at =
             crd.filter(|crd| crd.deletion_timestamp.is_none()).and_then(|crd| crd.creation_timestamp);
-        anyhow::ensure!(standing_since.is_some() || self.legacy.is_none(), "it is being deleted");
+        anyhow::ensure!(installed_at.is_some() || self.persisted.is_none(), "it is being deleted");
         let was_frozen = !self.frozen.is_empty();
         for uid in std::mem::take(&mut self.vanished) {
             let Some(Known { name, created, .. }) = self.known.remove(&uid) else { continue };
-            let outlived_by_crd = standing_since.as_ref().is_some_and(|since| since.0.as_second() <= created);
+            let outlived_by_crd = installed_at.as_ref().is_some_and(|since| since.0.as_second() <= created);
             if outlived_by_crd || self.known.values().any(|other| other.name == name) {
-                self.changes.push(Change::Delete(uid));
+                self.edits.push(Edit::Delete(uid));
             } else {
-                self.changes.extend(self.frozen.insert(name, uid).map(Change::Delete));
-                let reinstalled = standing_since.is_some() && !self.known.is_empty();
-                self.thaw_at = reinstalled.then(|| Instant::now() + self.patience);
+                self.edits.extend(self.frozen.insert(name, uid).map(Edit::Delete));
+                let reinstalled = installed_at.is_some() && !self.known.is_empty();
+                self.drop_frozen_at = reinstalled.then(|| Instant::now() + self.patience);
             }
         }
         if !was_frozen && !self.frozen.is_empty() {
@@ -238,29 +294,30 @@ impl Watch {
     }
 
     fn commit(&mut self) {
-        let legacy = self.legacy.take();
-        self.hub.update(|engine, now| {
-            // The census may be a few seconds old, so a stored total can know better.
-            let mut proxies = legacy.as_ref().map_or(0, |legacy| legacy.proxies);
-            for change in self.changes.drain(..) {
+        let persisted = self.persisted.take();
+        self.shared.update(|engine, now| {
+            // The census may be a few seconds old, so a larger total in a stored status wins.
+            let mut proxies = persisted.as_ref().map_or(0, |persisted| persisted.proxies);
+            for change in self.edits.drain(..) {
                 match change {
-                    Change::Generation(meta, validated, past) => {
-                        if legacy.is_some() && engine.writes().is_some() {
+                    Edit::Generation(meta, validated, past) => {
+                        if persisted.is_some() && engine.writes().is_some() {
                             proxies = proxies.max(
                                 View::new(&meta, &meta.status).progress.map_or(0, |progress| progress.total),
                             );
                         }
                         engine.put_config(meta, *validated, past, now);
                     }
-                    Change::Metadata(meta) => _ = engine.observe(meta, now),
-                    Change::Delete(uid) => engine.delete_config(&uid),
+                    Edit::Metadata(meta) => _ = engine.observe(meta, now),
+                    Edit::Delete(uid) => engine.delete_config(&uid),
+                    Edit::List => engine.start_listing(&XDS_CONFIG),
                 }
             }
             for uid in self.frozen.values() {
                 engine.freeze_config(uid, FROZEN);
             }
-            if legacy.is_some() {
-                engine.ledger.expect_proxies(proxies, now);
+            if persisted.is_some() {
+                engine.ledger_mut().expect_proxies(proxies, now);
                 tracing::info!(
                     objects = self.known.len(),
                     expected_proxies = proxies,
@@ -268,20 +325,22 @@ impl Watch {
                 );
             }
         });
-        self.hub.set_synced();
+        self.shared.set_synced();
     }
 }
 
-fn spec_size(event: &Event<Unparsed>) -> usize {
-    if let Event::Apply(object) | Event::InitApply(object) = event { object.spec_size() } else { 0 }
+fn spec_size(change: &Change<Unparsed, String>) -> usize {
+    if let Change::Applied(object) = change { object.spec_size() } else { 0 }
 }
 
 fn explain(error: watcher::Error) -> anyhow::Error {
     match error {
         watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error) => {
-            cluster::explain(&XDS_CONFIG, error.into())
+            kubernetes::explain(&XDS_CONFIG, error.into())
         }
-        watcher::Error::WatchError(status) => cluster::explain(&XDS_CONFIG, kube::Error::Api(status).into()),
+        watcher::Error::WatchError(status) => {
+            kubernetes::explain(&XDS_CONFIG, kube::Error::Api(status).into())
+        }
         error => error.into(),
     }
 }

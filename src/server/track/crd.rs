@@ -5,12 +5,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::Value;
 
-use crate::{
+use crate::model::{
     object::{Definition, Kind},
-    verdict::{
-        Reason,
-        conditions::{PASSED_VALIDATION, RECONCILED, RECONCILING, STALLED},
-    },
+    status::{PASSED_VALIDATION, RECONCILED, RECONCILING, Reason, STALLED},
 };
 
 const FIELDS: [&str; 6] = ["type", "status", "reason", "message", "observedGeneration", "lastTransitionTime"];
@@ -46,7 +43,7 @@ impl Installed {
             version: version.name.clone(),
             namespaced: crd.spec.scope == "Namespaced",
         }
-        .learn()?;
+        .learn_tracked()?;
         Ok(Some(Self {
             kind,
             version: kind.version,

@@ -3,30 +3,28 @@
 use std::{collections::HashSet, future::pending, pin::pin};
 
 use futures::StreamExt;
-use kube::{
-    Api,
-    runtime::watcher::{self, Event},
-};
-use serde::de::IgnoredAny;
+use kube::{Api, runtime::watcher};
 use tokio::sync::watch;
 
 use super::{Crd, Tracker, crd::Installed};
 use crate::{
-    cluster::{self, unparsed::Unparsed},
-    object::Meta,
+    kubernetes,
+    kubernetes::{
+        relist::{Change, keyed_by},
+        unparsed::Unparsed,
+    },
+    model::{object::Meta, resource::Digest},
 };
 
 const MAX_BATCH: usize = 256;
 
-/// An object whose spec is skipped as it is parsed. It lasts only until it has become a [`Meta`].
-type Head = Unparsed<IgnoredAny>;
-
-fn meta_of(head: Head, crd: &Installed, kstatus: bool) -> Meta {
-    let (meta, _) = head.split(crd.kind);
+fn meta_of(object: Unparsed, crd: &Installed, kstatus: bool) -> Meta {
+    let (meta, parse_spec) = object.split(crd.kind);
     Meta {
         resource_version: meta.resource_version.filter(|_| crd.flaw.is_none()),
         holds_counts: crd.holds_counts,
         kstatus,
+        spec_digest: parse_spec().map(|spec| Digest::of_json(&spec)).unwrap_or_default(),
         ..meta
     }
 }
@@ -37,11 +35,14 @@ pub(super) async fn follow(tracker: &Tracker, name: &str, mut crd: watch::Receiv
         let work = async {
             match &present {
                 Crd::Installed(installed) => watch(tracker, name, installed).await,
-                Crd::Absent => tracker.hub.update(|engine, _| engine.finish_listing(name, &HashSet::new())),
+                Crd::Absent => {
+                    tracker.shared.update(|engine, _| engine.finish_listing(name, &HashSet::new()));
+                }
                 // What is known of its objects stays, and the other kinds do not wait for it.
-                Crd::Unserved => tracker.hub.update(|engine, _| engine.reports.set_loaded(name)),
+                Crd::Unserved => tracker.shared.update(|engine, _| engine.reports_mut().set_loaded(name)),
                 Crd::Unread => {}
             }
+            tracker.update_readiness();
             pending::<()>().await;
         };
         tokio::select! {
@@ -52,27 +53,25 @@ pub(super) async fn follow(tracker: &Tracker, name: &str, mut crd: watch::Receiv
 }
 
 async fn watch(tracker: &Tracker, name: &str, crd: &Installed) {
-    let api: Api<Head> = Api::all_with(tracker.client.clone(), &crd.kind.api_resource());
-    let watch = cluster::watch(api, watcher::Config::default().page_size(100));
+    let api: Api<Unparsed> = Api::all_with(tracker.client.clone(), &crd.kind.api_resource());
+    let watch = kubernetes::watch(api, watcher::Config::default().page_size(100));
     let explain = |error| anyhow::Error::from(error).context(name.to_owned());
-    let mut batches =
-        pin!(cluster::log_failures(watch, "watching a tracked kind", explain).ready_chunks(MAX_BATCH));
-    // The UIDs seen so far in a list that is under way.
-    let mut listed = HashSet::new();
-    while let Some(events) = batches.next().await {
-        tracker.hub.update(|engine, now| {
-            for event in events {
-                match event {
-                    Event::Init => listed.clear(),
-                    Event::InitApply(head) => {
-                        listed.extend(head.metadata.uid.clone());
-                        engine.put_tracked(meta_of(head, crd, tracker.kstatus), now);
-                    }
-                    Event::InitDone => engine.finish_listing(name, &std::mem::take(&mut listed)),
-                    Event::Apply(head) => engine.put_tracked(meta_of(head, crd, tracker.kstatus), now),
-                    Event::Delete(head) => engine.delete_tracked(&head.metadata.uid.unwrap_or_default()),
+    let events = kubernetes::log_failures(watch, "watching a tracked kind", explain);
+    let mut batches = pin!(keyed_by(events, Unparsed::uid).ready_chunks(MAX_BATCH));
+    while let Some(changes) = batches.next().await {
+        let ends_list = changes.iter().any(|change| matches!(change, Change::ListEnded(_)));
+        tracker.shared.update(|engine, now| {
+            for change in changes {
+                match change {
+                    Change::ListStarted => engine.start_listing(crd.kind),
+                    Change::Applied(object) => engine.put_tracked(meta_of(object, crd, tracker.kstatus), now),
+                    Change::Deleted(object) => engine.delete_tracked(&object.uid()),
+                    Change::ListEnded(listed) => engine.finish_listing(name, &listed),
                 }
             }
         });
+        if ends_list {
+            tracker.update_readiness();
+        }
     }
 }

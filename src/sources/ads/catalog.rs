@@ -1,128 +1,116 @@
-//! The objects that the server has, and which generation of each is safe to fall back to.
+//! The objects that the server has, indexed by the names that they have and refer to.
 
 use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
 use ahash::HashMap;
 use kube::core::Selector;
 
-use super::item::{Content, Revision};
-use crate::{ledger::ObjectId, resource::Key};
+use super::{
+    history::{Entry, History},
+    item::Revision,
+    sharing::Selectors,
+    superseded::Superseded,
+};
+use crate::{model::resource::Key, rollout::ledger::ObjectId};
 
-/// Among objects that give a proxy the same name, the lowest of these wins within a namespace.
+/// Breaks the tie when objects of one namespace start to define the same resource name at once. The lowest wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Seniority {
+pub struct Precedence {
     /// Seconds, on any scale that all objects share.
     pub created: i64,
     pub name: Arc<str>,
 }
 
-/// A generation as validation left it.
-#[derive(Debug)]
-pub enum Generation {
-    Valid(Content),
-    Invalid { selector: Selector },
-}
-
-/// A generation to fall back to.
-#[derive(Clone, Debug)]
-pub struct LastGood {
-    pub revision: Arc<Revision>,
-    /// It reached True, and so only another that does can take its place.
-    pub converged: bool,
-}
-
 #[derive(Debug)]
 pub(super) enum Latest {
-    Valid(Arc<Revision>),
+    /// The generation is the last entry of the history.
+    Valid,
     Invalid(Selector),
     Deleted,
 }
 
 #[derive(Debug)]
-pub(super) struct Object {
+pub(super) struct CatalogEntry {
     pub(super) namespace: Arc<str>,
-    pub(super) seniority: Seniority,
+    pub(super) precedence: Precedence,
     pub(super) generation: i64,
     pub(super) latest: Latest,
-    pub(super) good: Option<LastGood>,
-    /// The valid generation before the latest, if it may yet turn out to have converged. It is not served.
-    pub(super) earlier: Option<Arc<Revision>>,
-    /// Some proxy has refused the latest generation.
-    pub(super) refused: bool,
-    /// Some proxy has accepted all of the latest generation.
-    pub(super) accepted: bool,
-    /// It was there before the start, and nothing records what proxies were given then.
+    pub(super) history: History,
+    /// `None` if no generation since the last that converged has been replaced.
+    pub(super) superseded: Option<Superseded>,
+    /// The object existed before this server started, and there is no record of what proxies were given then.
     pub(super) past_unknown: bool,
-    /// The object that has taken its name. To a user, what is left of this one is left of that one.
-    pub(super) heir: Option<ObjectId>,
+    /// Its selector need not match any proxy.
+    pub(super) allow_empty: bool,
+    /// The object that was created under this deleted object's name. Users see this object's remaining resources as
+    /// that one's.
+    pub(super) replacement: Option<ObjectId>,
 }
 
-impl Object {
+impl CatalogEntry {
+    fn latest_entry(&self) -> Option<&Entry> {
+        self.history.entries().last().filter(|_| matches!(self.latest, Latest::Valid))
+    }
+
     pub(super) fn valid(&self) -> Option<&Arc<Revision>> {
-        match &self.latest {
-            Latest::Valid(revision) => Some(revision),
-            Latest::Invalid(_) | Latest::Deleted => None,
-        }
+        self.latest_entry().map(|entry| &entry.revision)
     }
 
-    pub(super) fn good(&self) -> Option<&Arc<Revision>> {
-        self.good.as_ref().map(|good| &good.revision)
+    /// The latest generation, if proxies are to get it.
+    pub(super) fn applied(&self) -> Option<&Arc<Revision>> {
+        self.latest_entry().filter(|entry| !entry.selects_nobody).map(|entry| &entry.revision)
     }
 
+    pub(super) fn selects_nobody(&self) -> bool {
+        self.latest_entry().is_some_and(|entry| entry.selects_nobody)
+    }
+
+    pub(super) fn is_held_up(&self) -> bool {
+        self.latest_entry().is_some_and(Entry::is_held_up)
+    }
+
+    pub(super) fn is_deleted(&self) -> bool {
+        matches!(self.latest, Latest::Deleted)
+    }
+
+    /// The generation that a new proxy ends up with.
     pub(super) fn serving(&self) -> Option<&Arc<Revision>> {
-        match &self.latest {
-            Latest::Valid(revision) => Some(revision),
-            Latest::Invalid(_) => self.good(),
-            Latest::Deleted => None,
-        }
+        self.applied().or_else(|| self.history.good()).filter(|_| !self.is_deleted())
     }
 
-    /// What a proxy gets after refusing what is served. With no good generation that is nothing,
-    /// unless the proxy may be running this one already.
-    pub(super) fn fallback(&self, resumed: bool) -> Option<&Arc<Revision>> {
-        let serving = self.serving()?;
-        self.good().or((self.accepted || (self.past_unknown && resumed)).then_some(serving))
+    /// Every selector that a stream may try on its labels.
+    fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        let invalid = if let Latest::Invalid(selector) = &self.latest { Some(selector) } else { None };
+        let revisions =
+            self.history.entries().iter().map(|entry| &entry.revision).chain(self.history.retired());
+        revisions.flat_map(|revision| revision.selectors()).chain(invalid)
     }
 
     pub(super) fn has_converged(&self) -> bool {
-        self.good.as_ref().is_some_and(|good| good.converged && good.revision.generation == self.generation)
-            && self.valid().is_some()
-    }
-
-    /// The last generation to reach True, else the last valid one that nobody refused, else one
-    /// that some proxies run: taking that away from them would be worse than serving it.
-    pub(super) fn last_good(&self) -> Option<LastGood> {
-        let latest = self.valid().map(|revision| LastGood { revision: revision.clone(), converged: false });
-        match &self.good {
-            Some(good) if good.converged || self.refused || latest.is_none() => Some(good.clone()),
-            _ => latest.filter(|_| !self.refused || self.accepted),
-        }
-    }
-
-    fn revisions(&self) -> impl Iterator<Item = &Arc<Revision>> {
-        self.valid().into_iter().chain(self.good())
+        self.latest_entry().is_some_and(|entry| entry.converged)
     }
 }
 
-/// One namespace's objects, indexed over both their latest and their last good generations.
+/// One namespace's objects, indexed over every generation that a proxy may be given.
 #[derive(Default)]
 struct Scope {
-    /// The catalog's count of changes at the last one here.
+    /// The value of `Catalog::changes` at this namespace's last change.
     version: u64,
     objects: BTreeSet<ObjectId>,
-    claims: HashMap<Key, Vec<(Seniority, ObjectId)>>,
+    claims: HashMap<Key, Vec<(Precedence, ObjectId)>>,
     /// How many of `claims` are not the first on their key.
-    rival_claims: usize,
-    /// The resources that name a key.
+    competing_claims: usize,
+    /// For each key, the resources that refer to it.
     referrers: HashMap<Key, BTreeSet<(ObjectId, Key)>>,
+    selectors: Selectors,
 }
 
 pub(super) struct Catalog {
     pub(super) root: Arc<str>,
-    objects: HashMap<ObjectId, Object>,
+    objects: HashMap<ObjectId, CatalogEntry>,
     scopes: HashMap<Arc<str>, Scope>,
     changes: u64,
-    /// Why proxies may be running config that we cannot reproduce, if they may.
+    /// If set, why proxies may be running config that this server cannot reproduce.
     pub(super) incomplete: Option<Arc<str>>,
 }
 
@@ -131,15 +119,24 @@ impl Catalog {
         Self { root, objects: HashMap::default(), scopes: HashMap::default(), changes: 0, incomplete: None }
     }
 
-    pub(super) fn get(&self, id: ObjectId) -> Option<&Object> {
+    pub(super) fn get(&self, id: ObjectId) -> Option<&CatalogEntry> {
         self.objects.get(&id)
     }
 
-    pub(super) fn heir_of(&self, id: ObjectId) -> Option<ObjectId> {
-        self.get(id)?.heir
+    pub(super) fn replacement_of(&self, id: ObjectId) -> Option<ObjectId> {
+        self.get(id)?.replacement
     }
 
-    /// Changes with anything that the namespace's streams can see, but for what [`Catalog::marks`] sets.
+    /// Whether the object is deleted, and no other has its name.
+    pub(super) fn is_deleted(&self, id: ObjectId) -> bool {
+        self.get(self.replacement_of(id).unwrap_or(id)).is_none_or(CatalogEntry::is_deleted)
+    }
+
+    pub(super) fn is_root(&self, id: ObjectId) -> bool {
+        self.get(id).is_some_and(|object| object.namespace == self.root)
+    }
+
+    /// A value that changes whenever anything visible to the namespace's streams changes.
     pub(super) fn version_for(&self, namespace: &str) -> impl Hash + use<'_> {
         (
             [&*self.root, namespace].map(|name| self.scopes.get(name).map(|scope| scope.version)),
@@ -147,21 +144,38 @@ impl Catalog {
         )
     }
 
-    /// For `accepted` and `refused`, which matter only to a stream that keeps something back.
-    pub(super) fn marks(&mut self, id: ObjectId) -> Option<&mut Object> {
-        self.objects.get_mut(&id)
+    /// Changes the marks on an object's generations. `change` must not add or remove generations, and returns whether
+    /// it changed anything.
+    pub(super) fn mark(&mut self, id: ObjectId, change: impl FnOnce(&mut CatalogEntry) -> bool) -> bool {
+        let Some(object) = self.objects.get_mut(&id) else { return false };
+        // The first ACK of a healthy edit does not affect any stream's steps. Keep the version, so that cached steps
+        // stay valid.
+        let is_sound = |object: &CatalogEntry| {
+            object.applied().is_some() && !object.history.entries().iter().any(Entry::is_held_up)
+        };
+        let was_sound = is_sound(object);
+        let is_changed = change(object);
+        if is_changed
+            && !(was_sound && is_sound(object))
+            && let Some(scope) = self.scopes.get_mut(&object.namespace)
+        {
+            self.changes += 1;
+            scope.version = self.changes;
+        }
+        is_changed
     }
 
-    pub(super) fn insert(&mut self, id: ObjectId, object: Object) {
+    pub(super) fn insert(&mut self, id: ObjectId, object: CatalogEntry) {
         let scope = self.scopes.entry(object.namespace.clone()).or_default();
         self.changes += 1;
         scope.version = self.changes;
         scope.objects.insert(id);
-        for item in object.revisions().flat_map(|revision| &revision.items) {
+        object.selectors().for_each(|selector| scope.selectors.add(selector));
+        for item in object.history.items() {
             let claims = scope.claims.entry(item.key().clone()).or_insert_with(|| Vec::with_capacity(1));
-            let claim = (object.seniority.clone(), id);
+            let claim = (object.precedence.clone(), id);
             if let Err(at) = claims.binary_search(&claim) {
-                scope.rival_claims += usize::from(!claims.is_empty());
+                scope.competing_claims += usize::from(!claims.is_empty());
                 claims.insert(at, claim);
             }
             for target in item.references() {
@@ -171,17 +185,18 @@ impl Catalog {
         self.objects.insert(id, object);
     }
 
-    pub(super) fn remove(&mut self, id: ObjectId) -> Option<Object> {
+    pub(super) fn remove(&mut self, id: ObjectId) -> Option<CatalogEntry> {
         let object = self.objects.remove(&id)?;
         let scope = self.scopes.get_mut(&object.namespace)?;
         self.changes += 1;
         scope.version = self.changes;
         scope.objects.remove(&id);
-        for item in object.revisions().flat_map(|revision| &revision.items) {
+        object.selectors().for_each(|selector| scope.selectors.remove(selector));
+        for item in object.history.items() {
             if let Some(claims) = scope.claims.get_mut(item.key()) {
-                let rivals = claims.len() - 1;
+                let competitors = claims.len() - 1;
                 claims.retain(|(_, claimant)| *claimant != id);
-                scope.rival_claims -= rivals - claims.len().saturating_sub(1);
+                scope.competing_claims -= competitors - claims.len().saturating_sub(1);
                 if claims.is_empty() {
                     scope.claims.remove(item.key());
                 }
@@ -201,24 +216,29 @@ impl Catalog {
         Some(object)
     }
 
-    pub(super) fn update(&mut self, id: ObjectId, change: impl FnOnce(&mut Object)) {
+    pub(super) fn update(&mut self, id: ObjectId, change: impl FnOnce(&mut CatalogEntry)) {
         if let Some(mut object) = self.remove(id) {
             change(&mut object);
             self.insert(id, object);
         }
     }
 
-    /// The scopes that reach a namespace's proxies, the one that wins first.
+    /// The scopes that reach a namespace's proxies. The root namespace comes first, because it wins.
     fn scopes_for(&self, namespace: &str) -> impl Iterator<Item = &Scope> + use<'_> {
         let own = (namespace != &*self.root).then(|| self.scopes.get(namespace)).flatten();
         self.scopes.get(&self.root).into_iter().chain(own)
+    }
+
+    pub(super) fn selectors_for(&self, namespace: &str) -> impl Iterator<Item = &Selectors> + use<'_> {
+        self.scopes_for(namespace).map(|scope| &scope.selectors)
     }
 
     pub(super) fn objects_for(&self, namespace: &str) -> impl Iterator<Item = ObjectId> + use<'_> {
         self.scopes_for(namespace).flat_map(|scope| scope.objects.iter().copied())
     }
 
-    /// The objects that may give a namespace's proxies this key, the one that wins first.
+    /// The objects that may give a namespace's proxies this key: those of the root namespace first, then in order of
+    /// precedence.
     pub(super) fn claimants<'a>(
         &'a self,
         namespace: &str,
@@ -227,10 +247,11 @@ impl Catalog {
         self.scopes_for(namespace).filter_map(|scope| scope.claims.get(key)).flatten().map(|(_, id)| *id)
     }
 
-    /// Says of a key whether some object other than `id` may give it to the namespace's proxies.
-    pub(super) fn rivalry(&self, namespace: &str, id: ObjectId) -> impl Fn(&Key) -> bool + use<'_> {
-        let mut scopes =
-            self.scopes_for(namespace).filter(|scope| scope.rival_claims > 0 || !scope.objects.contains(&id));
+    /// Returns a test for whether an object other than `id` may give a key to the namespace's proxies.
+    pub(super) fn competitor_test(&self, namespace: &str, id: ObjectId) -> impl Fn(&Key) -> bool + use<'_> {
+        let mut scopes = self
+            .scopes_for(namespace)
+            .filter(|scope| scope.competing_claims > 0 || !scope.objects.contains(&id));
         let scopes = [scopes.next(), scopes.next()];
         move |key| {
             let mut claims = scopes.into_iter().filter_map(|scope| scope?.claims.get(key)).flatten();
@@ -265,7 +286,7 @@ impl Catalog {
     /// `namespace/name`, for messages.
     pub(super) fn describe(&self, id: ObjectId) -> String {
         self.get(id)
-            .map(|object| format!("{}/{}", object.namespace, object.seniority.name))
+            .map(|object| format!("{}/{}", object.namespace, object.precedence.name))
             .unwrap_or_default()
     }
 }

@@ -13,13 +13,13 @@ use super::{
     subscription::Subscription,
     wire::Body,
 };
-use crate::resource::{Digest, ResourceType};
+use crate::model::resource::{Digest, ResourceType};
 
-/// How long an unanswered response holds back the next; it doubles with each that goes unanswered.
-/// Waiting lets a slow proxy skip to the newest config. Not waiting for ever lets an edit repair a
-/// cluster that never finishes warming, which Envoy would otherwise never answer.
+/// How long an unanswered response delays the next. The delay doubles with each further unanswered one. It lets a
+/// slow proxy skip to the newest config. It has to end, because Envoy never answers while a cluster is stuck warming,
+/// and only a later response can repair that.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const MAX_FLIGHTS: usize = 6;
+const MAX_IN_FLIGHT: usize = 6;
 
 /// A version of a resource, or its removal, that is in every response from number `since` on.
 #[derive(Clone, Hash)]
@@ -28,29 +28,32 @@ pub(super) struct Offer {
     pub(super) since: u64,
 }
 
-/// A name on which the proxy is not known to have what it should.
+/// A resource name that is not settled: the proxy is not known to have the version that it should.
 #[derive(Clone, Default, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Open {
     pub(super) offer: Option<Offer>,
-    /// Versions from refused or overtaken responses, which the proxy may have applied all the same.
+    /// Versions from NACKed or superseded responses. The proxy may have applied them anyway.
     pub(super) maybe: Vec<Arc<Item>>,
     /// The proxy may have something other than what it last ACKed.
     pub(super) doubtful: bool,
-    /// The proxy said that it has this name, in a version that we have never seen.
+    /// The proxy declared this name with a version that this server does not know.
     pub(super) foreign: bool,
+    /// The proxy NACKed the version that it was assumed to have, so the assumption was wrong.
+    pub(super) is_disproved: bool,
     /// The proxy waits for an answer on this name, even an unchanged one.
     pub(super) owed: bool,
 }
 
 impl Open {
-    /// Gives up on the offer: no ACK can credit it any more.
+    /// Withdraws the offer, so that no later ACK counts for it.
     pub(super) fn withdraw(&mut self) {
         if let Some(item) = self.offer.take().and_then(|offer| offer.item) {
             self.suspect(item);
         }
     }
 
-    /// Keeps the newest version of each owner's, which bounds the list.
+    /// Notes a version that the proxy may have. Only each object's newest is kept, which bounds the list.
     pub(super) fn suspect(&mut self, item: Arc<Item>) {
         self.maybe.retain(|other| other.owner != item.owner);
         self.maybe.push(item);
@@ -63,13 +66,13 @@ impl Open {
 
 /// A response that has not been answered.
 #[derive(Clone, Hash)]
-pub(super) struct Flight {
+pub(super) struct InFlightResponse {
     pub(super) number: u64,
     pub(super) version: Digest,
     pub(super) sent: Instant,
 }
 
-/// The last response, which the proxy refused and which is not repeated before `until`.
+/// The last response, if the proxy NACKed it. It is not sent again before `until`.
 #[derive(Clone, Hash)]
 pub(super) struct Refused {
     pub(super) version: Digest,
@@ -80,8 +83,8 @@ pub(super) struct Refused {
 
 pub(super) type OpenNames = BTreeMap<Arc<str>, Open>;
 
-/// A channel's `flights`, `body` and `retry_at`, which no other stream has alike.
-pub(super) type Traffic = (VecDeque<Flight>, Option<Arc<Body>>, Option<Instant>);
+/// A channel's `in_flight`, `body` and `retry_at`. These differ between streams, so cached steps must not see them.
+pub(super) type Traffic = (VecDeque<InFlightResponse>, Option<Arc<Body>>, Option<Instant>);
 
 #[derive(Clone, Hash)]
 pub(super) struct Channel {
@@ -92,15 +95,19 @@ pub(super) struct Channel {
     pub(super) held: SharedMap<Arc<str>, Arc<Item>>,
     held_version: Digest,
     pub(super) open: Shared<OpenNames>,
-    pub(super) flights: VecDeque<Flight>,
-    /// Keeps the newest flight's body available to other streams.
+    pub(super) in_flight: VecDeque<InFlightResponse>,
+    /// Keeps the newest in-flight body alive, so that other streams can reuse it.
     pub(super) body: Option<Arc<Body>>,
     /// The proxy waits for a first response, even an empty one.
     pub(super) unanswered: bool,
     pub(super) acked_version: Option<Digest>,
-    /// The state-of-the-world version that the proxy came with, while its content is unknown.
+    /// The state-of-the-world version that the proxy arrived with, while its content is unknown.
     pub(super) declared: Option<String>,
+    /// The declared version matches nothing in the catalog, so `held` is only a guess until the next ACK.
+    pub(super) is_guessed: bool,
     pub(super) refused: Option<Box<Refused>>,
+    /// The number of NACKs since the last ACK.
+    pub(super) refusals: u32,
     /// Why changes are not being sent, when it is not a matter of waiting for an ACK.
     pub(super) stuck: Option<Arc<str>>,
     /// When a response that is being held back may go.
@@ -115,19 +122,21 @@ impl Channel {
             held: SharedMap::default(),
             held_version: Digest::default(),
             open: Shared::default(),
-            flights: VecDeque::new(),
+            in_flight: VecDeque::new(),
             body: None,
             unanswered: false,
             acked_version: None,
             declared: None,
+            is_guessed: false,
             refused: None,
+            refusals: 0,
             stuck: None,
             retry_at: None,
         }
     }
 
-    pub(super) fn swap_traffic(&mut self, (flights, body, retry_at): &mut Traffic) {
-        mem::swap(&mut self.flights, flights);
+    pub(super) fn swap_traffic(&mut self, (in_flight, body, retry_at): &mut Traffic) {
+        mem::swap(&mut self.in_flight, in_flight);
         mem::swap(&mut self.body, body);
         mem::swap(&mut self.retry_at, retry_at);
     }
@@ -159,10 +168,28 @@ impl Channel {
         self.held.values()
     }
 
+    /// The version that is on its way to the proxy, or else the one that it has ACKed.
+    pub(super) fn latest(&self, name: &str) -> Option<&Arc<Item>> {
+        self.open.get(name).and_then(|open| open.offer.as_ref()?.item.as_ref()).or_else(|| self.held(name))
+    }
+
+    /// What the proxy will have once it has accepted all that it was sent.
+    pub(super) fn all_latest(&self) -> impl Iterator<Item = &Arc<Item>> {
+        let is_offered = |name: &str| self.open.get(name).is_some_and(|open| open.offer.is_some());
+        let offered = self.open.values().filter_map(|open| open.offer.as_ref()?.item.as_ref());
+        self.all_held().filter(move |item| !is_offered(&item.key().name)).chain(offered)
+    }
+
     /// Returns what was held before.
     pub(super) fn set_held(&mut self, name: &Arc<str>, item: Option<Arc<Item>>) -> Option<Arc<Item>> {
         self.held_version = swap(self.held_version, self.held(name), item.as_ref());
         self.held.set(name, item)
+    }
+
+    /// Notes that the proxy does not have the version that it was assumed to have.
+    pub(super) fn disprove(&mut self, name: &Arc<str>) {
+        self.set_held(name, None);
+        self.open(name).is_disproved = true;
     }
 
     /// The version of all that the proxy would hold with these changes.
@@ -214,33 +241,34 @@ impl Channel {
 
     /// Until when the last response holds back the next.
     pub(super) fn busy_until(&self) -> Option<Instant> {
-        self.flights.back().map(|flight| flight.sent + FIRST_WAIT * (1 << (self.flights.len() - 1)))
+        self.in_flight.back().map(|response| response.sent + FIRST_WAIT * (1 << (self.in_flight.len() - 1)))
     }
 
-    /// The same, if that is still to come and is all that a plan could find: a refusal or a declared version
-    /// may be a better reason to wait.
+    /// Like `busy_until`, but only if that time is in the future and is the only reason to wait. After a NACK or with
+    /// a declared version, planning has to run, because it may find a cause to report.
     pub(super) fn waits_until(&self, now: Instant) -> Option<Instant> {
         let only_waits = self.has_work() && self.refused.is_none() && self.declared.is_none();
         self.busy_until().filter(|until| only_waits && now < *until)
     }
 
-    pub(super) fn launch(&mut self, flight: Flight, body: Arc<Body>) {
-        if self.flights.len() == MAX_FLIGHTS {
-            self.flights.pop_front();
+    pub(super) fn launch(&mut self, response: InFlightResponse, body: Arc<Body>) {
+        if self.in_flight.len() == MAX_IN_FLIGHT {
+            self.in_flight.pop_front();
         }
-        self.flights.push_back(flight);
+        self.in_flight.push_back(response);
         self.body = Some(body);
         self.unanswered = false;
     }
 
-    /// Takes the response that a nonce answers. Those before it can no longer be answered.
-    pub(super) fn land(&mut self, number: u64) -> Option<Flight> {
-        let at = self.flights.iter().position(|flight| flight.number == number)?;
-        let flight = self.flights.drain(..=at).next_back();
-        if self.flights.is_empty() {
+    /// Removes and returns the response with this nonce. Earlier responses are dropped, so a late answer to one is
+    /// ignored.
+    pub(super) fn take_by_nonce(&mut self, number: u64) -> Option<InFlightResponse> {
+        let at = self.in_flight.iter().position(|response| response.number == number)?;
+        let response = self.in_flight.drain(..=at).next_back();
+        if self.in_flight.is_empty() {
             self.body = None;
         }
-        flight
+        response
     }
 }
 

@@ -1,6 +1,7 @@
 //! Resources as the server holds them, grouped by generation.
 
 use std::{
+    collections::BTreeMap,
     hash::{Hash, Hasher},
     sync::{
         Arc,
@@ -9,52 +10,75 @@ use std::{
 };
 
 use ahash::HashMap;
-use kube::core::Selector;
+use kube::core::{Selector, SelectorExt};
 
 use super::{
-    sharing::{Member, Print},
+    sharing::{Fingerprint, Member},
     wire,
 };
 use crate::{
-    ledger::ObjectId,
-    resource::{Digest, Key, Resource},
+    model::{
+        generation::Content,
+        resource::{Digest, Key, Resource},
+    },
+    rollout::ledger::ObjectId,
 };
 
-/// One version of a resource, for every stream.
+/// How many of an object's selectors are remembered, to tell since when it has selected a proxy.
+const MAX_SELECTORS: usize = 4;
+
+/// One version of a resource, shared by all streams.
 #[derive(Debug)]
 pub struct Item {
     pub resource: Resource,
-    pub(super) digest: Digest,
+    pub(crate) digest: Digest,
     pub(super) owner: Option<ObjectId>,
     /// An empty resource, sent in place of one that no object has.
     pub(super) stand_in: bool,
-    pub(super) print: Print,
+    /// The stamp of the edit with which its object began to define this name.
+    claimed: u64,
+    /// This is a route table to which the server added `validate_clusters`. It keeps the original's digest, so its
+    /// ACK counts for the original.
+    pub(super) validates_clusters: bool,
+    pub(super) fingerprint: Fingerprint,
 }
 
 impl Hash for Item {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.print.hash(state);
+        self.fingerprint.hash(state);
     }
 }
 
 impl Member<Arc<str>> for Arc<Item> {
-    fn print(&self, _: &Arc<str>) -> Print {
-        self.print
+    fn fingerprint(&self, _: &Arc<str>) -> Fingerprint {
+        self.fingerprint
     }
 }
 
 impl Item {
     fn new(resource: Resource, digest: Digest, owner: Option<ObjectId>, stand_in: bool) -> Self {
-        let Resource { key, references, addresses, body: _ } = &resource;
-        let print = Print::of(&(key, references, addresses, digest, owner, stand_in));
-        Self { resource, digest, owner, stand_in, print }
+        let Resource { key, references, addresses, .. } = &resource;
+        let fingerprint = Fingerprint::of(&(key, references, addresses, digest, owner, stand_in));
+        Self { resource, digest, owner, stand_in, claimed: 0, validates_clusters: false, fingerprint }
     }
 
-    pub(super) fn stand_in(key: &Key, owner: Option<ObjectId>) -> Arc<Self> {
+    pub(super) fn stand_in(key: &Key) -> Arc<Self> {
         let body = wire::nothing_but_a_name(&key.name);
         let digest = Digest::of(&body);
-        let resource = Resource { key: key.clone(), body, references: Vec::new(), addresses: Vec::new() };
-        Arc::new(Self::new(resource, digest, owner, true))
+        let resource = Resource::bare(key.clone(), body);
+        Arc::new(Self::new(resource, digest, None, true))
+    }
+
+    /// This route table with `validate_clusters: true`.
+    pub(super) fn validating(&self) -> Arc<Self> {
+        let resource =
+            Resource { body: wire::validate_clusters(&self.resource.body), ..self.resource.clone() };
+        Arc::new(Self {
+            resource,
+            validates_clusters: true,
+            fingerprint: Fingerprint::of(&self.fingerprint),
+            ..*self
+        })
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -79,51 +103,100 @@ pub(super) fn same(a: Option<&Arc<Item>>, b: Option<&Arc<Item>>) -> bool {
     a.map(|item| item.digest) == b.map(|item| item.digest)
 }
 
-/// A valid generation of an object, as it is given to the server.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Content {
-    pub generation: i64,
-    pub selector: Selector,
-    pub resources: Vec<Resource>,
-    /// What validation said. It is kept because a stored generation is never validated again.
-    pub warnings: Vec<String>,
-}
-
 /// A valid generation of an object, ready to serve.
 #[derive(Debug)]
 pub struct Revision {
     pub generation: i64,
+    pub spec_digest: Digest,
     pub selector: Selector,
     pub warnings: Vec<String>,
     pub items: Box<[Arc<Item>]>,
     positions: HashMap<Key, usize>,
-    /// Unlike any other revision's.
-    print: Print,
+    /// The current selector and earlier ones, newest first, each with the stamp of the edit that set it.
+    selectors: Vec<(Selector, u64)>,
+    /// Unique among all revisions in this process.
+    pub(super) serial: u64,
+    fingerprint: Fingerprint,
+}
+
+impl Hash for Revision {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.serial.hash(state);
+    }
 }
 
 impl Member<ObjectId> for Arc<Revision> {
-    fn print(&self, _: &ObjectId) -> Print {
-        self.print
+    fn fingerprint(&self, _: &ObjectId) -> Fingerprint {
+        self.fingerprint
     }
 }
 
 impl Revision {
-    /// Unchanged resources keep the item that they had in `earlier`.
-    pub(super) fn new(owner: ObjectId, content: Content, earlier: Option<&Self>) -> Arc<Self> {
+    /// Resources that are unchanged since `earlier` reuse its items. `stamp` dates any new names and a new selector.
+    pub(super) fn new(owner: ObjectId, content: Content, earlier: Option<&Self>, stamp: u64) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let Content { generation, selector, resources, warnings } = content;
+        let Content { generation, spec_digest, selector, resources, warnings } = content;
         let items: Box<[_]> = (resources.into_iter())
             .map(|resource| {
                 let digest = Digest::of(&resource.body);
-                let kept = earlier
-                    .and_then(|earlier| earlier.get(&resource.key))
-                    .filter(|item| item.digest == digest);
-                kept.cloned().unwrap_or_else(|| Arc::new(Item::new(resource, digest, Some(owner), false)))
+                match earlier.and_then(|earlier| earlier.get(&resource.key)) {
+                    Some(item) if item.digest == digest && item.owner == Some(owner) => item.clone(),
+                    before => {
+                        let claimed = before.map_or(stamp, |before| before.claimed);
+                        Arc::new(Item { claimed, ..Item::new(resource, digest, Some(owner), false) })
+                    }
+                }
             })
             .collect();
         let positions = items.iter().enumerate().map(|(at, item)| (item.key().clone(), at)).collect();
-        let print = Print::of(&SERIAL.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { generation, selector, warnings, items, positions, print })
+        let before = earlier.map_or(&[][..], |earlier| &earlier.selectors);
+        let changed =
+            before.first().is_none_or(|(last, _)| *last != selector).then(|| (selector.clone(), stamp));
+        let selectors = changed.into_iter().chain(before.iter().cloned()).take(MAX_SELECTORS).collect();
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let fingerprint = Fingerprint::of(&serial);
+        Arc::new(Self {
+            generation,
+            spec_digest,
+            selector,
+            warnings,
+            items,
+            positions,
+            selectors,
+            serial,
+            fingerprint,
+        })
+    }
+
+    pub(super) fn to_content(&self) -> Content {
+        Content {
+            generation: self.generation,
+            spec_digest: self.spec_digest,
+            selector: self.selector.clone(),
+            resources: self.items.iter().map(|item| item.resource.clone()).collect(),
+            warnings: self.warnings.clone(),
+        }
+    }
+
+    /// Its selector, and the earlier ones that [`Revision::claimed_since`] tries.
+    pub(super) fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.selectors.iter().map(|(selector, _)| selector)
+    }
+
+    /// The stamp since which the object has given this name to a proxy with these labels.
+    pub(super) fn claimed_since(&self, item: &Item, labels: &BTreeMap<String, String>) -> u64 {
+        let selecting = self.selectors.iter().take_while(|(selector, _)| selector.matches(labels));
+        selecting.last().map_or(u64::MAX, |(_, since)| item.claimed.max(*since))
+    }
+
+    /// The items whose names `next` lacks.
+    pub(super) fn dropped_by<'a>(&'a self, next: &'a Self) -> impl Iterator<Item = &'a Arc<Item>> {
+        self.beyond(Some(next)).filter(|item| next.get(item.key()).is_none())
+    }
+
+    /// The generation number and the spec's digest. The number alone can be reused after etcd is restored.
+    pub fn identity(&self) -> (i64, Digest) {
+        (self.generation, self.spec_digest)
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<Item>> {

@@ -17,15 +17,15 @@ use envoy_types::pb::{
     },
 };
 
-use super::sharing::Print;
-use crate::{access::Unfit, resource::ResourceType, text};
+use super::sharing::Fingerprint;
+use crate::model::{resource::ResourceType, text};
 
 /// The largest request, in bytes.
 pub const MAX_MESSAGE: usize = 16 << 20;
 /// The most names that a stream may subscribe to in one type.
 pub const MAX_NAMES: usize = 100_000;
-/// In all the lists and maps of a request. One in delta has three lists of names, and a node.
-pub(super) const MAX_ENTRIES: usize = 4 * MAX_NAMES;
+/// The most entries in all the lists and maps of a request. A delta request has three lists of names, and a node.
+pub(crate) const MAX_ENTRIES: usize = 4 * MAX_NAMES;
 const MAX_NAME: usize = 1024;
 const MAX_NODE_ID: usize = 512;
 const MAX_NAMESPACE: usize = 63;
@@ -35,7 +35,7 @@ const MAX_ERROR: usize = 4096;
 
 /// Why a stream is ended.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum StreamError {
     #[error(
         "the first request has no node id: set node.id in the bootstrap, or pass --service-node to Envoy"
     )]
@@ -44,8 +44,8 @@ pub enum Refusal {
     LongNodeId,
     #[error("node metadata NAMESPACE must be a string that names a Kubernetes namespace")]
     BadNamespace,
-    #[error(transparent)]
-    Certificate(#[from] Unfit),
+    #[error("{0}")]
+    Certificate(String),
     #[error(
         "node metadata NAMESPACE is {claimed:?}, but the client certificate is of the namespace {certified:?}"
     )]
@@ -62,32 +62,41 @@ pub enum Refusal {
     LargeSubscription,
     #[error("the server is at its limit of {0} streams: raise --max-streams")]
     TooManyStreams(usize),
+    #[error("this server has lost the API server, and its config may be out of date: connect to another")]
+    CutOff,
 }
 
 /// Who is on the other end of a stream.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug)]
 pub struct Node {
     /// `namespace/node-id`.
     pub name: Arc<str>,
-    pub(super) namespace: Arc<str>,
-    pub(super) labels: BTreeMap<String, String>,
+    pub(crate) namespace: Arc<str>,
+    pub(crate) labels: BTreeMap<String, String>,
     pub(super) is_envoy: bool,
 }
 
-impl TryFrom<Option<core::Node>> for Node {
-    type Error = Refusal;
+/// Without the labels. Sessions tell those apart only by the selectors that match them.
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.name, &self.namespace, self.is_envoy).hash(state);
+    }
+}
 
-    fn try_from(node: Option<core::Node>) -> Result<Self, Refusal> {
+impl TryFrom<Option<core::Node>> for Node {
+    type Error = StreamError;
+
+    fn try_from(node: Option<core::Node>) -> Result<Self, StreamError> {
         Self::new(node, None)
     }
 }
 
 impl Node {
     /// `certified` is the namespace of its client certificate.
-    pub(super) fn new(node: Option<core::Node>, certified: Option<&str>) -> Result<Self, Refusal> {
-        let node = node.filter(|node| !node.id.is_empty()).ok_or(Refusal::NoNodeId)?;
+    pub(crate) fn new(node: Option<core::Node>, certified: Option<&str>) -> Result<Self, StreamError> {
+        let node = node.filter(|node| !node.id.is_empty()).ok_or(StreamError::NoNodeId)?;
         if node.id.len() > MAX_NODE_ID {
-            return Err(Refusal::LongNodeId);
+            return Err(StreamError::LongNodeId);
         }
         let mut metadata = node.metadata.unwrap_or_default().fields;
         let mut field =
@@ -96,10 +105,10 @@ impl Node {
             None => certified.unwrap_or("default").to_owned(),
             Some(Some(name)) if name.is_empty() => certified.unwrap_or("default").to_owned(),
             Some(Some(name)) if name.len() <= MAX_NAMESPACE && !name.contains('/') => name,
-            Some(_) => return Err(Refusal::BadNamespace),
+            Some(_) => return Err(StreamError::BadNamespace),
         };
         if let Some(certified) = certified.filter(|certified| *certified != namespace) {
-            return Err(Refusal::OtherNamespace { claimed: namespace, certified: certified.to_owned() });
+            return Err(StreamError::OtherNamespace { claimed: namespace, certified: certified.to_owned() });
         }
         let labels = match field("LABELS").and_then(|labels| labels.kind) {
             None => BTreeMap::new(),
@@ -109,9 +118,9 @@ impl Node {
                         scalar(value).filter(|value| key.len() + value.len() <= MAX_NAME).map(|v| (key, v))
                     })
                     .collect::<Option<_>>()
-                    .ok_or(Refusal::BadLabels)?
+                    .ok_or(StreamError::BadLabels)?
             }
-            Some(_) => return Err(Refusal::BadLabels),
+            Some(_) => return Err(StreamError::BadLabels),
         };
         Ok(Self {
             name: format!("{namespace}/{}", node.id).into(),
@@ -151,19 +160,34 @@ pub(super) enum Interest {
     Change { subscribe: Vec<String>, unsubscribe: Vec<String>, versions: HashMap<String, String> },
 }
 
+impl Interest {
+    /// In a type's first request: whether the proxy has config of that type from an earlier stream.
+    pub(super) fn declares_config(&self) -> bool {
+        match self {
+            Self::Whole { version, .. } => !version.is_empty(),
+            Self::Change { versions, .. } => !versions.is_empty(),
+        }
+    }
+}
+
 /// Each proxy lists names in an order of its own, which does not matter.
 impl Hash for Interest {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Whole { names, version } => (version, Print::of_all(names)).hash(state),
+            Self::Whole { names, version } => (version, Fingerprint::of_all(names)).hash(state),
             Self::Change { subscribe, unsubscribe, versions } => {
-                (Print::of_all(subscribe), Print::of_all(unsubscribe), Print::of_all(versions)).hash(state);
+                (
+                    Fingerprint::of_all(subscribe),
+                    Fingerprint::of_all(unsubscribe),
+                    Fingerprint::of_all(versions),
+                )
+                    .hash(state);
             }
         }
     }
 }
 
-/// A message from a proxy, taken apart.
+/// A decoded message from a proxy.
 #[derive(Debug)]
 pub struct Message {
     pub node: Option<core::Node>,
@@ -178,9 +202,9 @@ impl Message {
         nonce: String,
         error: Option<rpc::Status>,
         interest: Interest,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, StreamError> {
         if type_url.is_empty() {
-            return Err(Refusal::NoType);
+            return Err(StreamError::NoType);
         }
         match &interest {
             Interest::Whole { names, .. } => check_names(names.iter())?,
@@ -189,7 +213,7 @@ impl Message {
                 check_names(versions.keys())?;
             }
         }
-        let error = error.map(|status| match text::line(&status.message, MAX_ERROR) {
+        let error = error.map(|status| match text::nack(&status.message, MAX_ERROR) {
             said if said.is_empty() => "(no reason given)".into(),
             said => said.into(),
         });
@@ -198,29 +222,29 @@ impl Message {
     }
 }
 
-fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), Refusal> {
+fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), StreamError> {
     if names.len() > MAX_NAMES {
-        Err(Refusal::TooManyNames)
+        Err(StreamError::TooManyNames)
     } else if names.any(|name| name.len() > MAX_NAME) {
-        Err(Refusal::LongName)
+        Err(StreamError::LongName)
     } else {
         Ok(())
     }
 }
 
 impl TryFrom<DiscoveryRequest> for Message {
-    type Error = Refusal;
+    type Error = StreamError;
 
-    fn try_from(request: DiscoveryRequest) -> Result<Self, Refusal> {
+    fn try_from(request: DiscoveryRequest) -> Result<Self, StreamError> {
         let interest = Interest::Whole { names: request.resource_names, version: request.version_info };
         Self::new(request.node, request.type_url, request.response_nonce, request.error_detail, interest)
     }
 }
 
 impl TryFrom<DeltaDiscoveryRequest> for Message {
-    type Error = Refusal;
+    type Error = StreamError;
 
-    fn try_from(request: DeltaDiscoveryRequest) -> Result<Self, Refusal> {
+    fn try_from(request: DeltaDiscoveryRequest) -> Result<Self, StreamError> {
         let interest = Interest::Change {
             subscribe: request.resource_names_subscribe,
             unsubscribe: request.resource_names_unsubscribe,

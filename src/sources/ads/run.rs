@@ -15,16 +15,16 @@ static BUFFERS: RwLock<BTreeMap<usize, (Bytes, usize)>> = RwLock::new(BTreeMap::
 
 /// Consecutive resources of a response, encoded.
 #[derive(Debug, Hash)]
-pub(super) struct Run(Bytes);
+pub(crate) struct Run(Bytes);
 
 impl Run {
-    pub(super) fn new(bytes: Bytes) -> Self {
+    pub(crate) fn new(bytes: Bytes) -> Self {
         BUFFERS.write().entry(bytes.as_ptr().addr()).or_insert_with(|| (bytes.clone(), 0)).1 += 1;
         Self(bytes)
     }
 
     /// That very memory, if it lies within a run.
-    pub(super) fn part(slice: &[u8]) -> Option<Bytes> {
+    pub(crate) fn part(slice: &[u8]) -> Option<Bytes> {
         let (buffers, address) = (BUFFERS.read(), slice.as_ptr().addr());
         let (start, (bytes, _)) = buffers.range(..=address).next_back()?;
         (address - start + slice.len() <= bytes.len()).then(|| bytes.slice_ref(slice))

@@ -1,7 +1,8 @@
-//! State that streams have in common is held once. None of this changes what a stream does.
+//! Lets streams share equal state, so that it is held once. None of this changes what a stream does.
 
 mod map;
 mod recent;
+mod selectors;
 
 use std::{
     hash::{BuildHasher, Hash, Hasher, RandomState},
@@ -15,14 +16,15 @@ use ahash::HashMap;
 pub(super) use self::{
     map::{Bases, Member, SharedMap},
     recent::Recent,
+    selectors::Selectors,
 };
 
 /// A hash that is trusted as equality. Its keys are random and it never leaves the process, so
 /// unlike a digest it cannot be made to collide even in a sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Print([u64; 2]);
+pub(super) struct Fingerprint([u64; 2]);
 
-impl Print {
+impl Fingerprint {
     pub(super) fn of(value: &(impl Hash + ?Sized)) -> Self {
         static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
         Self(KEYS.each_ref().map(|key| key.hash_one(value)))
@@ -42,9 +44,9 @@ impl Print {
     }
 }
 
-impl Sum for Print {
-    fn sum<I: Iterator<Item = Self>>(prints: I) -> Self {
-        prints.fold(Self::default(), Self::plus)
+impl Sum for Fingerprint {
+    fn sum<I: Iterator<Item = Self>>(fingerprints: I) -> Self {
+        fingerprints.fold(Self::default(), Self::plus)
     }
 }
 
@@ -81,22 +83,22 @@ impl<K: Hash + Eq, V> Pool<K, V> {
 
 /// A value that is copied only when it is changed, and hashed only once.
 #[derive(Clone, Default)]
-pub(super) struct Shared<T>(Arc<(T, OnceLock<Print>)>);
+pub(super) struct Shared<T>(Arc<(T, OnceLock<Fingerprint>)>);
 
-pub(super) type Copies<T> = Pool<Print, (T, OnceLock<Print>)>;
+pub(super) type Copies<T> = Pool<Fingerprint, (T, OnceLock<Fingerprint>)>;
 
 impl<T: Hash> Shared<T> {
     pub(super) fn new(value: T) -> Self {
         Self(Arc::new((value, OnceLock::new())))
     }
 
-    fn print(&self) -> Print {
-        *self.0.1.get_or_init(|| Print::of(&self.0.0))
+    fn fingerprint(&self) -> Fingerprint {
+        *self.0.1.get_or_init(|| Fingerprint::of(&self.0.0))
     }
 
-    /// Gives up this copy if there is an equal one.
+    /// Replaces this copy by an equal one from the pool, if there is one.
     pub(super) fn share(&mut self, copies: &mut Copies<T>) {
-        self.0 = copies.get_or_insert(self.print(), || self.0.clone());
+        self.0 = copies.get_or_insert(self.fingerprint(), || self.0.clone());
     }
 }
 
@@ -110,16 +112,16 @@ impl<T> Deref for Shared<T> {
 
 impl<T: Clone> DerefMut for Shared<T> {
     fn deref_mut(&mut self) -> &mut T {
-        // This also takes it out of any pool, which knows it by its old print.
-        let (value, print) = Arc::make_mut(&mut self.0);
-        print.take();
+        // This also takes the value out of any pool, which knows it by its old fingerprint.
+        let (value, fingerprint) = Arc::make_mut(&mut self.0);
+        fingerprint.take();
         value
     }
 }
 
 impl<T: Hash> Hash for Shared<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.print().hash(state);
+        self.fingerprint().hash(state);
     }
 }
 
@@ -138,6 +140,6 @@ mod tests {
         assert_eq!((*a, *b), (2, 1));
         *b += 2;
         c.share(&mut copies);
-        assert_eq!((*b, *c, a.print()), (3, 1, Print::of(&2)));
+        assert_eq!((*b, *c, a.fingerprint()), (3, 1, Fingerprint::of(&2)));
     }
 }

@@ -1,30 +1,41 @@
 //! The server's streams: opening and closing them, their timers, and their reports to the ledger.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     iter, mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use ahash::HashMap;
+use kube::core::SelectorExt;
 
 use super::{
-    Protocol, Response, SOURCE, Server,
-    request::{Node, Refusal, Request},
-    session::{Commons, Session},
+    ResourceStatus, Response, SOURCE, Server,
+    freshness::Freshness,
+    request::{Node, Request, StreamError},
+    session::{Session, SessionCache},
 };
-use crate::ledger::{Ledger, ObjectId, Standing, StreamId};
+use crate::{
+    model::{
+        resource::{Key, Protocol},
+        timers::Timers,
+    },
+    rollout::ledger::{Ledger, ObjectId, StreamId},
+};
 
-/// How much longer a closed stream is kept, each time, while its successor is starting.
-const REPRIEVE: Duration = Duration::from_secs(1);
+/// A closed stream's grace period is extended in steps of this length while the proxy's next stream is starting.
+const GRACE_EXTENSION: Duration = Duration::from_secs(1);
+/// More than an Envoy opens within the default grace period, given its backoff.
+const CLOSED_PER_INSTANCE: usize = 8;
 
 struct Stream {
     session: Session,
-    /// Set once it has closed. It is still evaluated until then, to keep its proxy's place.
+    opened: Instant,
+    /// The end of a closed stream's grace period. It is still evaluated until then, so that its proxy still counts.
     expires: Option<Instant>,
     deadline: Option<Instant>,
-    /// The ledger has been told so.
+    /// The ledger has been told that the stream has made all its opening requests.
     is_introduced: bool,
 }
 
@@ -35,14 +46,18 @@ pub(super) struct Streams {
     by_namespace: HashMap<Arc<str>, BTreeSet<StreamId>>,
     /// Oldest first.
     by_proxy: HashMap<Arc<str>, Vec<StreamId>>,
-    /// Those that keep some object at its last good generation.
+    /// The streams that hold some object at an earlier generation.
     falling_back: BTreeSet<StreamId>,
-    timers: BTreeSet<(Instant, StreamId)>,
-    /// Those whose standings or deadline may have changed.
-    stirred: BTreeSet<StreamId>,
-    /// Those that may have something to send.
+    timers: Timers<StreamId>,
+    /// The streams whose ACK states or deadline may have changed.
+    dirty: BTreeSet<StreamId>,
+    /// The streams that may have something to send.
     ready: BTreeSet<StreamId>,
-    pub(super) commons: Commons,
+    /// The streams that the server has closed, and whose proxies have yet to be told.
+    pub(super) evicted: Vec<StreamId>,
+    pub(super) cache: SessionCache,
+    /// `None` if no other server can have seen later edits.
+    pub(super) freshness: Option<Freshness>,
 }
 
 impl Streams {
@@ -50,13 +65,29 @@ impl Streams {
         !self.falling_back.is_empty()
     }
 
-    pub(super) fn stir_all(&mut self) {
-        self.stirred.extend(self.all.keys());
+    pub(super) fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.all.keys());
         self.ready.extend(self.all.keys());
     }
 
-    fn stir(&mut self, id: StreamId) {
-        self.stirred.insert(id);
+    pub(super) fn is_recent_with_config(&self, id: StreamId, since: Instant) -> bool {
+        self.all.get(&id).is_some_and(|stream| stream.opened >= since && stream.session.has_config())
+    }
+
+    /// Extends the grace period of every closed stream.
+    pub(super) fn extend_grace_until(&mut self, until: Instant) {
+        for (id, stream) in self.all.iter_mut().filter(|(_, stream)| stream.expires.is_some()) {
+            stream.expires = Some(until);
+            self.dirty.insert(*id);
+        }
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.all.values().map(|stream| &stream.session.node)
+    }
+
+    pub(super) fn mark_dirty(&mut self, id: StreamId) {
+        self.dirty.insert(id);
         self.ready.insert(id);
     }
 
@@ -80,7 +111,9 @@ impl Streams {
     fn remove(&mut self, ledger: &mut Ledger, id: StreamId) {
         let Some(stream) = self.all.remove(&id) else { return };
         let Stream { session, deadline, .. } = *stream;
-        deadline.map(|at| self.timers.remove(&(at, id)));
+        if let Some(at) = deadline {
+            self.timers.cancel(at, id);
+        }
         self.falling_back.remove(&id);
         let Node { name, namespace, .. } = &session.node;
         if self.by_namespace.get_mut(namespace).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
@@ -105,52 +138,71 @@ impl Server {
         protocol: Protocol,
         salt: u64,
         now: Instant,
-    ) -> Result<StreamId, Refusal> {
-        let (streams, limit) = (&mut self.streams, self.settings.max_streams);
+    ) -> Result<StreamId, StreamError> {
+        let limit = self.settings.max_streams;
         // Closed streams cost as much as live ones, and a fleet that reconnects has one of each.
-        if streams.live >= limit || streams.all.len() >= limit.saturating_mul(2).max(1000) {
-            return Err(Refusal::TooManyStreams(limit));
+        if self.streams.live >= limit || self.streams.all.len() >= limit.saturating_mul(2).max(1000) {
+            return Err(StreamError::TooManyStreams(limit));
         }
+        self.note_node(&node);
+        let streams = &mut self.streams;
         let id = ledger.open_stream(SOURCE, &node.name, now);
+        ledger.count_instances(id);
+        if let Some(cut_off) = &mut self.cut_off {
+            // End the stream eventually, even if it is a new pod's that never gets all of its config.
+            cut_off.evictions.set(now + self.settings.patience, id);
+        }
         streams.by_namespace.entry(node.namespace.clone()).or_default().insert(id);
         let siblings = streams.by_proxy.entry(node.name.clone()).or_default();
-        // Well short of the patience, after which a newcomer that is still pending turns True to False.
-        let warm_up = self.settings.patience * 2 / 3;
-        let mut session = Session::new(&self.catalog, node, protocol, salt, warm_up, now);
+        let mut session = Session::new(&self.catalog, node, protocol, salt, &self.settings, now);
         if let Some(earlier) = siblings.last() {
             session.succeed(&streams.all[earlier].session);
         }
         siblings.push(id);
-        streams
-            .all
-            .insert(id, Box::new(Stream { session, expires: None, deadline: None, is_introduced: false }));
+        streams.all.insert(
+            id,
+            Box::new(Stream { session, opened: now, expires: None, deadline: None, is_introduced: false }),
+        );
         streams.live += 1;
-        streams.stir(id);
+        streams.mark_dirty(id);
         Ok(id)
     }
 
-    /// Returns how many names the request piles onto those of its type that the proxy has yet to get.
-    pub fn handle(&mut self, id: StreamId, request: &Request, now: Instant) -> Result<usize, Refusal> {
+    /// Returns how many names the request adds while the proxy still has unsettled names of that type. The caller
+    /// rate-limits that.
+    pub fn handle(&mut self, id: StreamId, request: &Request, now: Instant) -> Result<usize, StreamError> {
         let streams = &mut self.streams;
         let has_asked = |stream: &Stream| stream.session.has_asked_for(request.ty);
         let is_first = streams.all.get(&id).is_some_and(|stream| !has_asked(stream));
+        if is_first && request.interest.declares_config() {
+            if self.cut_off.as_ref().is_some_and(|cut_off| streams.all[&id].opened >= cut_off.since) {
+                return Err(StreamError::CutOff);
+            }
+            self.earlier_run.iter_mut().for_each(|(_, is_shown)| *is_shown = true);
+        }
         let earlier = is_first
             .then(|| streams.siblings(id).find(|(_, other)| has_asked(other)))
             .flatten()
             .map(|(id, _)| id);
-        streams.stir(id);
+        streams.mark_dirty(id);
         let (stream, earlier) = match earlier {
             Some(earlier) => streams.all.get_disjoint_mut([&id, &earlier]).into(),
             None => (streams.all.get_mut(&id), None),
         };
-        let Some(stream) = stream else { return Ok(0) };
-        stream.session.handle(
+        let Some(stream) = stream.filter(|stream| stream.expires.is_none()) else {
+            return Err(StreamError::CutOff);
+        };
+        let added_to_backlog = stream.session.handle(
             &self.catalog,
-            &mut streams.commons,
+            &mut streams.cache,
             request,
             earlier.map(|earlier| &earlier.session),
             now,
-        )
+        )?;
+        if let Some(freshness) = streams.freshness.as_mut().filter(|_| stream.session.has_unknown_config()) {
+            freshness.wait(id, stream.opened);
+        }
+        Ok(added_to_backlog)
     }
 
     /// The stream's next response. Call it only when the response can be sent at once: a proxy
@@ -158,14 +210,17 @@ impl Server {
     pub fn poll(&mut self, id: StreamId, now: Instant) -> Option<Response> {
         let streams = &mut self.streams;
         let stream = streams.all.get_mut(&id).filter(|stream| stream.expires.is_none())?;
-        let response = stream.session.poll(&self.catalog, &mut streams.commons, now);
+        if streams.freshness.as_ref().is_some_and(|freshness| freshness.is_waiting(id, stream.opened)) {
+            return None;
+        }
+        let response = stream.session.poll(&self.catalog, &mut streams.cache, now);
         let session = &stream.session;
         if !(response.is_some() && session.only_awaits_answer() && session.deadline() == stream.deadline) {
-            streams.stirred.insert(id);
-        } else if streams.commons.is_audited {
+            streams.dirty.insert(id);
+        } else if streams.cache.is_audited {
             let mut copy = session.clone();
-            let standings = copy.evaluate(&self.catalog, &mut Commons::default());
-            assert!(standings.is_empty() && copy.only_awaits_answer(), "a response changed a standing");
+            let ack_states = copy.evaluate(&self.catalog, &mut SessionCache::default(), now);
+            assert!(ack_states.is_empty() && copy.only_awaits_answer(), "a response changed an ACK state");
         }
         response
     }
@@ -175,29 +230,60 @@ impl Server {
         let earlier = streams.closed_siblings(id);
         let Some(stream) = streams.all.get_mut(&id).filter(|stream| stream.expires.is_none()) else { return };
         stream.expires = Some(now + self.settings.proxy_grace);
-        let knows_best = stream.session.is_introduced();
+        if let Some(freshness) = &mut streams.freshness {
+            freshness.forget(id, stream.opened);
+        }
+        let is_introduced = stream.session.is_introduced();
+        let instances = ledger.instances(&stream.session.node.name);
         streams.live -= 1;
         ledger.close_stream(id);
-        streams.stirred.insert(id);
-        // A proxy in a crash loop keeps two closed streams at most: the last, and one that got far
-        // enough to say all that it wants.
-        for (at, other) in earlier.iter().rev().enumerate() {
-            if knows_best || at > 0 {
-                streams.remove(ledger, *other);
-            }
+        streams.dirty.insert(id);
+        // A proxy in a crash loop keeps at most two closed streams: the last one, and one that made all its opening
+        // requests. If proxies share a name, more are kept, because any of them may be another proxy's last.
+        let kept = if instances > 1 { instances * CLOSED_PER_INSTANCE } else { usize::from(!is_introduced) };
+        for other in earlier.iter().rev().skip(kept) {
+            streams.remove(ledger, *other);
         }
+    }
+
+    /// False once the server itself has closed the stream, which it does only while it is cut off.
+    pub fn is_open(&self, id: StreamId) -> bool {
+        self.streams.all.get(&id).is_some_and(|stream| stream.expires.is_none())
     }
 
     /// The streams to poll.
     pub fn take_ready(&mut self) -> Vec<StreamId> {
-        let Streams { all, ready, .. } = &mut self.streams;
+        let Streams { all, ready, evicted, .. } = &mut self.streams;
         let has_work = |id: &StreamId| all.get(id).is_some_and(|stream| stream.session.has_work());
-        iter::from_fn(|| ready.pop_first()).filter(has_work).collect()
+        iter::from_fn(|| ready.pop_first()).filter(has_work).chain(mem::take(evicted)).collect()
+    }
+
+    /// Whether the object's selector matches one of this server's streams, or would match any.
+    pub fn selects_some_stream(&self, id: ObjectId) -> bool {
+        let Some((object, revision)) = self.catalog.get(id).zip(self.serving(id)) else { return false };
+        let matches = |node: &Node| revision.selector.matches(&node.labels);
+        if revision.selector.selects_all() {
+            true
+        } else if self.catalog.is_root(id) {
+            self.streams.nodes().any(matches)
+        } else {
+            let mut ids = self.streams.by_namespace.get(&object.namespace).into_iter().flatten();
+            ids.any(|id| self.node(*id).is_some_and(matches))
+        }
     }
 
     /// The streams that are open.
-    pub(super) fn live_streams(&self) -> Vec<StreamId> {
+    pub(crate) fn live_streams(&self) -> Vec<StreamId> {
         self.streams.all.iter().filter(|(_, stream)| stream.expires.is_none()).map(|(id, _)| *id).collect()
+    }
+
+    pub(crate) fn node(&self, id: StreamId) -> Option<&Node> {
+        Some(&self.session(id)?.node)
+    }
+
+    /// What CSDS says of each of the stream's resources.
+    pub(crate) fn resources(&self, id: StreamId) -> Option<BTreeMap<Key, ResourceStatus>> {
+        Some(self.session(id)?.resources(&self.catalog))
     }
 
     pub(super) fn session(&self, id: StreamId) -> Option<&Session> {
@@ -205,7 +291,9 @@ impl Server {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.streams.timers.first().map(|(at, _)| *at).into_iter().chain(self.streams.commons.expires).min()
+        let eviction = self.cut_off.as_ref().and_then(|cut_off| cut_off.evictions.deadline());
+        let timers = self.streams.timers.deadline().into_iter().chain(eviction);
+        timers.chain(self.streams.cache.expires).chain(self.retirement.deadline()).min()
     }
 
     pub(super) fn reconsider(&mut self, changed: &BTreeSet<ObjectId>) {
@@ -233,50 +321,53 @@ impl Server {
                 .sum();
             for id in ids {
                 streams.all.entry(*id).and_modify(|stream| {
-                    stream.session.reconsider(&self.catalog, &mut streams.commons, &objects, size);
+                    stream.session.reconsider(&self.catalog, &mut streams.cache, &objects, size);
                 });
             }
-            streams.stirred.extend(ids);
+            streams.dirty.extend(ids);
             streams.ready.extend(ids);
         }
     }
 
     pub(super) fn fire_timers(&mut self, ledger: &mut Ledger, now: Instant) {
         let streams = &mut self.streams;
-        while let Some(&(at, id)) = streams.timers.first()
-            && at <= now
-        {
-            streams.timers.pop_first();
+        while let Some((_, id)) = streams.timers.pop_due(now) {
             let is_needed =
                 streams.siblings(id).any(|(_, other)| other.expires.is_none() && !other.is_introduced);
             match streams.all.get_mut(&id) {
                 Some(stream) if stream.expires.is_none() => {
                     stream.deadline = None;
                     stream.session.tick(&self.catalog, now);
-                    streams.stir(id);
+                    streams.mark_dirty(id);
                 }
-                // A timer from before it closed is not the end of its grace.
+                // This timer was set before the stream closed. The grace period is not over yet.
                 Some(stream) if stream.expires > Some(now) => stream.deadline = None,
-                // Only it knows what the proxy may have of a type that the next stream has yet to ask for.
-                Some(stream) if is_needed => {
-                    (stream.expires, stream.deadline) = (Some(now + REPRIEVE), None);
-                    streams.stirred.insert(id);
+                // Extend the grace period in two cases. The proxy's next stream has not asked for every type yet, and
+                // only this stream knows what the proxy may have. Or the server is cut off, so the proxy cannot come
+                // back.
+                Some(stream) if is_needed || self.cut_off.is_some() => {
+                    (stream.expires, stream.deadline) = (Some(now + GRACE_EXTENSION), None);
+                    streams.dirty.insert(id);
                 }
                 _ => streams.remove(ledger, id),
             }
         }
     }
 
-    pub(super) fn report(&mut self, ledger: &mut Ledger) {
-        let streams = &mut self.streams;
-        while let Some(id) = streams.stirred.pop_first() {
-            let Some(stream) = streams.all.get_mut(&id) else { continue };
-            for (object_id, standing) in stream.session.evaluate(&self.catalog, &mut streams.commons) {
-                let Some(object) = self.catalog.marks(object_id) else { continue };
-                object.accepted |= standing == Some(Standing::Acked);
-                object.refused |= matches!(standing, Some(Standing::Rejected(_)));
-                ledger.report(id, object_id, object.generation, standing);
+    pub(super) fn report(&mut self, ledger: &mut Ledger, now: Instant) {
+        while let Some(id) = self.streams.dirty.pop_first() {
+            let Some(stream) = self.streams.all.get_mut(&id) else { continue };
+            let reports = stream.session.evaluate(&self.catalog, &mut self.streams.cache, now);
+            let proxy = stream.session.node.name.clone();
+            for report in reports {
+                let Some(generation) = self.catalog.get(report.object).map(|object| object.generation) else {
+                    continue;
+                };
+                self.note_report(&proxy, &report);
+                ledger.report(id, report.object, generation, report.ack_state);
             }
+            let streams = &mut self.streams;
+            let Some(stream) = streams.all.get_mut(&id) else { continue };
             if stream.session.falls_back() {
                 streams.falling_back.insert(id);
             } else {
@@ -284,14 +375,25 @@ impl Server {
             }
             let deadline = stream.expires.or_else(|| stream.session.deadline());
             if stream.deadline != deadline {
-                mem::replace(&mut stream.deadline, deadline).map(|at| streams.timers.remove(&(at, id)));
+                if let Some(at) = mem::replace(&mut stream.deadline, deadline) {
+                    streams.timers.cancel(at, id);
+                }
                 streams.timers.extend(deadline.map(|at| (at, id)));
             }
             if stream.expires.is_none() && stream.session.is_introduced() {
                 if !mem::replace(&mut stream.is_introduced, true) {
                     ledger.introduce_stream(id);
                 }
-                if !stream.session.has_work() {
+                if let Some(cut_off) =
+                    self.cut_off.as_mut().filter(|cut_off| stream.opened >= cut_off.last_contact)
+                {
+                    cut_off.evictions.extend(stream.session.has_config().then_some((now, id)));
+                }
+                let may_replace = streams.live < streams.all.len() && {
+                    let session = &streams.all[&id].session;
+                    !session.has_work() && !ledger.lacks_streams(&session.node.name)
+                };
+                if may_replace {
                     for earlier in streams.closed_siblings(id) {
                         streams.remove(ledger, earlier);
                     }

@@ -8,10 +8,10 @@ use std::{
 use ahash::HashSet;
 
 use super::{
-    request::{Interest, MAX_MESSAGE, MAX_NAMES, Refusal},
-    sharing::{Print, SharedMap},
+    request::{Interest, MAX_MESSAGE, MAX_NAMES, StreamError},
+    sharing::{Fingerprint, SharedMap},
 };
-use crate::resource::ResourceType;
+use crate::model::resource::ResourceType;
 
 const WILDCARD: &str = "*";
 
@@ -43,7 +43,8 @@ impl Difference {
 /// Each proxy lists names in an order of its own, which does not matter.
 impl Hash for Difference {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (Print::of_all(&self.added), Print::of_all(&self.dropped), self.wildcard_toggled).hash(state);
+        (Fingerprint::of_all(&self.added), Fingerprint::of_all(&self.dropped), self.wildcard_toggled)
+            .hash(state);
     }
 }
 
@@ -76,7 +77,7 @@ impl Subscription {
         ty: ResourceType,
         interest: &Interest,
         first: bool,
-    ) -> Result<Difference, Refusal> {
+    ) -> Result<Difference, StreamError> {
         let was_wildcard = self.is_wildcard();
         let mut difference = Difference::default();
         match interest {
@@ -113,10 +114,10 @@ impl Subscription {
         }
         self.explicit_wildcard = self.names(WILDCARD);
         if self.names.len() > MAX_NAMES {
-            return Err(Refusal::TooManyNames);
+            return Err(StreamError::TooManyNames);
         }
         if self.bytes > MAX_MESSAGE {
-            return Err(Refusal::LargeSubscription);
+            return Err(StreamError::LargeSubscription);
         }
         difference.added.retain(|name| &**name != WILDCARD);
         difference.dropped.retain(|name| &**name != WILDCARD);

@@ -6,20 +6,13 @@
 use std::{fmt, io::Write as _, sync::Arc};
 
 use bytes::{BufMut, Bytes};
-use prost::encoding::{WireType, encode_key, encode_varint};
-
-use super::{item::Item, run::Run, sharing::Pool};
-use crate::{
-    intake::PREFIX,
-    resource::{Digest, Resource, ResourceType},
+use prost::{
+    Message as _,
+    encoding::{WireType, encode_key, encode_varint},
 };
 
-/// The two variants of xDS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Protocol {
-    StateOfTheWorld,
-    Delta,
-}
+use super::{item::Item, run::Run, sharing::Pool};
+use crate::model::resource::{Digest, GRPC_PREFIX as PREFIX, Protocol, Resource, ResourceType};
 
 // Field numbers. `DiscoveryResponse` and `DeltaDiscoveryResponse` agree on those that both have, and
 // the delta `Resource` holds its `Any` under the same number as `DiscoveryResponse` does.
@@ -35,9 +28,10 @@ const OWN_NAME: u32 = 1;
 
 /// A run of resources ends after about this many, at a point set by content alone.
 const RUN_LENGTH: u128 = 128;
-/// A delta response is seldom large but for the first, and HTTP/2 keeps a slot for each run of that for good.
+/// Only the first delta response tends to be large, and HTTP/2 never frees the slot that it allocates for each of its
+/// runs.
 const DELTA_RUN_LENGTH: u128 = 1024;
-/// A resource of this size is not copied into a run, which each namespace would have its own of.
+/// A resource of this size is not copied into a run, because each namespace would then hold its own copy.
 const LARGE_RESOURCE: usize = 64 << 10;
 /// Copying this much costs less than a frame of its own.
 const SMALL_BODY: usize = 2048;
@@ -73,6 +67,22 @@ pub(super) fn nothing_but_a_name(name: &str) -> Bytes {
     body.into()
 }
 
+/// The one field of a `RouteConfiguration` that the server may set.
+#[derive(prost::Message)]
+struct Validation {
+    #[prost(message, optional, tag = "7")]
+    validate_clusters: Option<bool>,
+}
+
+pub(super) fn sets_validate_clusters(route_table: &[u8]) -> bool {
+    Validation::decode(route_table).is_ok_and(|table| table.validate_clusters.is_some())
+}
+
+/// The route table with `validate_clusters: true`.
+pub(super) fn validate_clusters(route_table: &[u8]) -> Bytes {
+    [route_table, &Validation { validate_clusters: Some(true) }.encode_to_vec()].concat().into()
+}
+
 /// An element of `resources`, up to the resource's own bytes, with which it ends in both protocols.
 fn put_entry_head(buffer: &mut Vec<u8>, item: &Item, protocol: Protocol) {
     let Resource { key, body, .. } = &item.resource;
@@ -92,7 +102,7 @@ fn is_large(item: &Item) -> bool {
     item.resource.body.len() >= LARGE_RESOURCE
 }
 
-/// Of a large resource, which can only be the last, it has just the head.
+/// A large resource can only be the last of a run, and the run then holds only its head.
 fn encode_run(items: &[Arc<Item>], protocol: Protocol) -> Arc<Run> {
     let copied = |item: &Item| if is_large(item) { 0 } else { item.resource.body.len() };
     let size = items.iter().map(|item| USUAL_HEAD + item.key().name.len() + copied(item)).sum();
@@ -109,14 +119,15 @@ fn encode_run(items: &[Arc<Item>], protocol: Protocol) -> Arc<Run> {
 pub(super) struct Body(Vec<Arc<Run>>);
 
 impl Body {
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.0.iter().map(|run| run.len()).sum()
     }
 }
 
 /// Names one response of one stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub(super) struct Nonce {
+    /// Makes a stream's nonces unlike any other's.
     pub(super) salt: u64,
     pub(super) number: u64,
 }
@@ -142,13 +153,13 @@ pub struct Response {
     pub(super) nonce: Nonce,
     pub(super) removed: Vec<Arc<str>>,
     pub(super) body: Arc<Body>,
-    /// If not, there is no need to poll the stream again until it is woken.
+    /// If false, the stream need not be polled again until it is woken.
     pub more_may_follow: bool,
 }
 
 impl Response {
     /// The bytes of its resources.
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.body.size()
     }
 
@@ -174,12 +185,13 @@ impl Response {
     }
 }
 
-/// Sums digests, so that the version of a set follows a change to it in constant time.
+/// A digest of these resources' bytes that does not depend on their order.
 pub(super) fn sum<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Digest {
-    Digest(items.into_iter().fold(0, |sum, item| sum.wrapping_add(item.digest.0)))
+    let bytes = |item: &Item| item.digest.0.rotate_left(item.validates_clusters.into());
+    Digest(items.into_iter().fold(0, |sum, item| sum.wrapping_add(bytes(item))))
 }
 
-/// Names a list of resources. A sum can be made to collide, so namespaces share nothing.
+/// Identifies a list of resources. A sum of digests can be made to collide, so the key includes the namespace.
 pub(super) type Contents = (Arc<str>, Protocol, ResourceType, Digest);
 
 /// The bodies that some stream is sending now. Equal ones are built once, and unequal ones still

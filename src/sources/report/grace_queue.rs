@@ -1,4 +1,4 @@
-//! Proxies that have left a reporter, and keep their place for a while.
+//! Proxies that have disconnected from a reporter, and still count until their grace period ends.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -6,60 +6,70 @@ use std::{
 };
 
 use super::{Id, ReporterId, reporter::Slot};
+use crate::model::timers::Timers;
 
-type Spot = (Instant, ReporterId, Slot);
-/// Places to give up.
+/// The end of a grace period, and the proxy's slot with the reporter that it has left.
+type Grace = (Instant, ReporterId, Slot);
+/// The slots whose grace periods have ended.
 pub(super) type Released = BTreeMap<ReporterId, Vec<Slot>>;
 
 #[derive(Default)]
-pub(super) struct Parking {
-    by_time: BTreeMap<Spot, Id>,
-    by_proxy: HashMap<Id, BTreeSet<Spot>>,
+pub(super) struct GraceQueue {
+    timers: Timers<(ReporterId, Slot, Id)>,
+    by_proxy: HashMap<Id, BTreeSet<Grace>>,
 }
 
-impl Parking {
-    pub(super) fn park(&mut self, proxy: Id, reporter: ReporterId, slot: Slot, until: Instant) {
+impl GraceQueue {
+    pub(super) fn start_grace(&mut self, proxy: Id, reporter: ReporterId, slot: Slot, until: Instant) {
         self.by_proxy.entry(proxy.clone()).or_default().insert((until, reporter, slot));
-        self.by_time.insert((until, reporter, slot), proxy);
+        self.timers.set(until, (reporter, slot, proxy));
     }
 
-    /// A proxy that has left again keeps its earlier places no longer than its latest.
+    /// When a proxy disconnects again, its earlier grace periods end no later than the new one.
     pub(super) fn shorten(&mut self, proxy: &Id, until: Instant, is_superseded: impl Fn(ReporterId) -> bool) {
-        let spots = self.by_proxy.get(proxy).into_iter().flatten();
-        let later =
-            spots.filter(|(at, reporter, _)| *at > until && is_superseded(*reporter)).copied().collect();
-        for (reporter, slots) in self.release(later) {
-            for slot in slots {
-                self.park(proxy.clone(), reporter, slot, until);
-            }
+        for (_, reporter, slot) in
+            self.end(proxy, |(at, reporter, _)| *at > until && is_superseded(*reporter))
+        {
+            self.start_grace(proxy.clone(), reporter, slot, until);
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.by_time.first_key_value().map(|((until, ..), _)| *until)
+        self.timers.deadline()
     }
 
     pub(super) fn expire(&mut self, now: Instant) -> Released {
-        let due: Vec<_> = self.by_time.keys().take_while(|(until, ..)| *until <= now).copied().collect();
-        self.release(due)
-    }
-
-    /// Releases the places that these proxies keep with the reporters that they no longer need.
-    pub(super) fn reclaim(&mut self, proxies: &[Id], is_superseded: impl Fn(ReporterId) -> bool) -> Released {
-        let spots = proxies.iter().filter_map(|proxy| self.by_proxy.get(proxy)).flatten();
-        let superseded: Vec<_> = spots.filter(|(_, reporter, _)| is_superseded(*reporter)).copied().collect();
-        self.release(superseded)
-    }
-
-    fn release(&mut self, spots: Vec<Spot>) -> Released {
-        let mut released = Released::new();
-        for spot @ (_, reporter, slot) in spots {
-            let Some(proxy) = self.by_time.remove(&spot) else { continue };
-            if self.by_proxy.get_mut(&proxy).is_some_and(|spots| spots.remove(&spot) && spots.is_empty()) {
-                self.by_proxy.remove(&proxy);
-            }
-            released.entry(reporter).or_default().push(slot);
+        let mut ended = Vec::new();
+        while let Some((at, (reporter, slot, proxy))) = self.timers.pop_due(now) {
+            ended.extend(self.end(&proxy, |grace| *grace == (at, reporter, slot)));
         }
-        released
+        by_reporter(ended)
     }
+
+    /// Ends the grace periods that these proxies no longer need, since they have answered another reporter.
+    pub(super) fn reclaim(&mut self, proxies: &[Id], is_superseded: impl Fn(ReporterId) -> bool) -> Released {
+        by_reporter(
+            proxies.iter().flat_map(|proxy| self.end(proxy, |(_, reporter, _)| is_superseded(*reporter))),
+        )
+    }
+
+    fn end(&mut self, proxy: &Id, should_end: impl FnMut(&Grace) -> bool) -> Vec<Grace> {
+        let Some(graces) = self.by_proxy.get_mut(proxy) else { return Vec::new() };
+        let ended: Vec<_> = graces.extract_if(.., should_end).collect();
+        if graces.is_empty() {
+            self.by_proxy.remove(proxy);
+        }
+        for &(at, reporter, slot) in &ended {
+            self.timers.cancel(at, (reporter, slot, proxy.clone()));
+        }
+        ended
+    }
+}
+
+fn by_reporter(ended: impl IntoIterator<Item = Grace>) -> Released {
+    let mut released = Released::new();
+    for (_, reporter, slot) in ended {
+        released.entry(reporter).or_default().push(slot);
+    }
+    released
 }

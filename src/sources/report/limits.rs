@@ -5,12 +5,13 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use crate::text;
+use crate::model::text;
 
-pub(super) const MAX_MESSAGE: usize = 16 << 20;
+pub(crate) const MAX_MESSAGE: usize = 16 << 20;
 /// In all the lists of a request.
-pub(super) const MAX_ENTRIES: usize = 1_000_000;
-/// Of open streams, and of one kind's reporters along with those whose proxies still keep a place.
+pub(crate) const MAX_ENTRIES: usize = 1_000_000;
+/// The most open streams. It also limits one kind's reporters, with those whose proxies are still in their grace
+/// period.
 pub const MAX_REPORTERS: usize = 1000;
 pub(super) const MAX_KINDS: usize = 64;
 pub(super) const MAX_NAME: usize = 253;
@@ -48,7 +49,7 @@ impl Default for Limits {
 
 /// Why a stream is ended.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum ReportError {
     #[error("{0}")]
     Malformed(String),
     #[error("over the limit of {limit} {of}")]
@@ -61,20 +62,20 @@ pub enum Refusal {
     Replaced,
 }
 
-pub(super) fn within(amount: usize, limit: usize, of: &'static str) -> Result<(), Refusal> {
-    if amount <= limit { Ok(()) } else { Err(Refusal::Limit { limit, of }) }
+pub(super) fn within(amount: usize, limit: usize, of: &'static str) -> Result<(), ReportError> {
+    if amount <= limit { Ok(()) } else { Err(ReportError::Limit { limit, of }) }
 }
 
 /// Refuses an id that is empty or too long. `of` is like "bytes in a UID".
-pub(super) fn check_id(id: &str, limit: usize, of: &'static str) -> Result<(), Refusal> {
+pub(super) fn check_id(id: &str, limit: usize, of: &'static str) -> Result<(), ReportError> {
     if id.is_empty() {
-        return Err(Refusal::Malformed(format!("{} is empty", of.trim_start_matches("bytes in "))));
+        return Err(ReportError::Malformed(format!("{} is empty", of.trim_start_matches("bytes in "))));
     }
     within(id.len(), limit, of)
 }
 
 /// A reporter's own words, fit for a status message.
-pub(super) fn quoted(id: &str) -> String {
+pub(crate) fn quoted(id: &str) -> String {
     format!("\"{}\"", text::line(id, 100))
 }
 
@@ -98,7 +99,7 @@ impl Meter {
         self.0.load(Ordering::Relaxed)
     }
 
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+    pub(super) fn check(&self, limits: &Limits) -> Result<(), ReportError> {
         within(self.bytes(), limits.memory, "bytes of memory for one reporter")
     }
 }

@@ -1,40 +1,46 @@
 //! Reporters coming and going.
 
-use std::{collections::HashSet, time::Instant};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::{Duration, Instant},
+};
 
 use super::{
     Id, ReporterId, Reports,
-    fleet::{Member, Strays},
-    limits::{MAX_REPORTERS, Refusal, quoted, within},
-    parking::Released,
-    place::Place,
+    fleet::{Member, OrphanedProxies},
+    grace_queue::Released,
+    limits::{MAX_REPORTERS, ReportError, quoted, within},
+    position::Position,
     reporter::Reporter,
     request::Hello,
     versions::Versions,
 };
-use crate::ledger::Ledger;
+use crate::rollout::ledger::Ledger;
+
+/// When a proxy moves, the report of its arrival may come this long before the report of its leaving.
+const REPORT_LAG: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The reporter closed its side of the stream, and so serves no proxy any more.
     Goodbye,
-    /// It may still be serving them.
+    /// The stream broke off, so the reporter may still be serving its proxies.
     Broken,
 }
 
 impl Reports {
     /// The reporter that a stream's first hello describes, if it may join.
-    pub(super) fn candidate(&self, hello: &Hello) -> Result<Reporter, Refusal> {
+    pub(super) fn candidate(&self, hello: &Hello) -> Result<Reporter, ReportError> {
         let tracked = || hello.kinds.iter().filter_map(|kind| Some((kind, self.fleets.get(kind)?)));
         if tracked().next().is_none() {
             let kinds: Vec<_> = hello.kinds.iter().take(3).map(|kind| quoted(kind)).collect();
-            return Err(Refusal::Untracked(kinds.join(",")));
+            return Err(ReportError::Untracked(kinds.join(",")));
         }
         for (kind, fleet) in tracked() {
             // Otherwise the right to report on one kind would be enough to silence another.
-            let namesake = fleet.members.get(&hello.name).map(|member| &self.reporters[&member.id]);
-            if namesake.is_some_and(|namesake| !namesake.kinds.is_subset(&hello.kinds)) {
-                return Err(Refusal::NameTaken(quoted(&hello.name)));
+            let same_name = fleet.members.get(&hello.name).map(|member| &self.reporters[&member.id]);
+            if same_name.is_some_and(|same_name| !same_name.kinds.is_subset(&hello.kinds)) {
+                return Err(ReportError::NameTaken(quoted(&hello.name)));
             }
             let others = self.reporters.values().filter(|other| other.kinds.contains(kind)).count();
             let lost = fleet.lost.len() - usize::from(fleet.lost.contains_key(&hello.name));
@@ -44,7 +50,7 @@ impl Reports {
     }
 
     /// Returns the streams that this one replaces.
-    pub(super) fn greet(
+    pub(super) fn handle_hello(
         &mut self,
         id: ReporterId,
         hello: &Hello,
@@ -53,8 +59,8 @@ impl Reports {
     ) -> Vec<ReporterId> {
         let mut replaced = Vec::new();
         for kind in &hello.kinds {
-            let namesake = self.fleets.get(kind).and_then(|fleet| fleet.members.get(&hello.name));
-            if let Some(earlier) = namesake.map(|member| member.id).filter(|earlier| *earlier != id) {
+            let same_name = self.fleets.get(kind).and_then(|fleet| fleet.members.get(&hello.name));
+            if let Some(earlier) = same_name.map(|member| member.id).filter(|earlier| *earlier != id) {
                 self.end(earlier, Ending::Broken, ledger, now);
                 replaced.push(earlier);
             }
@@ -89,21 +95,27 @@ impl Reports {
             }
             let others: Vec<_> = fleet.synced().map(|(_, other)| &self.reporters[&other]).collect();
             let is_elsewhere =
-                |proxy| others.iter().any(|other| other.place_of(proxy).is_some_and(Place::has_target));
-            let strays = reporter.connected().filter(|(proxy, at)| at.has_target() && !is_elsewhere(proxy));
-            let proxies: HashSet<_> = strays.map(|(proxy, _)| proxy.clone()).collect();
+                |proxy| others.iter().any(|other| other.position_of(proxy).is_some_and(Position::has_target));
+            let orphaned = reporter.connected().filter(|(proxy, at)| at.has_target() && !is_elsewhere(proxy));
+            let proxies: HashSet<_> = orphaned.map(|(proxy, _)| proxy.clone()).collect();
             let goodbye = (ending == Ending::Goodbye).then_some(now);
-            fleet.strays.push(Strays { proxies, wait, until: now + wait, goodbye, may_restart: true });
+            fleet.orphaned.push(OrphanedProxies {
+                proxies,
+                wait,
+                until: now + wait,
+                goodbye,
+                may_restart: true,
+            });
             if ending == Ending::Broken {
                 fleet.lost.insert(reporter.name.clone(), now + self.patience);
             }
-            if others.is_empty() || fleet.strays.len() > MAX_REPORTERS {
+            if others.is_empty() || fleet.orphaned.len() > MAX_REPORTERS {
                 fleet.note_outage(self.patience, self.limits.proxies, now);
             }
         }
 
         let proxies: Vec<Id> = reporter.connected().map(|(proxy, _)| proxy.clone()).collect();
-        self.park(id, proxies, now + wait, ledger);
+        self.start_grace(id, proxies, now + wait, ledger);
         if let Some(reporter) = self.reporters.get_mut(&id) {
             (reporter.has_left, reporter.versions) = (true, Versions::default());
             reporter.observed.clear();
@@ -113,7 +125,30 @@ impl Reports {
         }
     }
 
-    pub(super) fn park(
+    /// If a proxy is `gone` from one reporter and has long been on another, these are taken to be two proxies with one
+    /// id.
+    pub(super) fn note_shared_ids(
+        &self,
+        id: ReporterId,
+        gone: &BTreeSet<Id>,
+        ledger: &mut Ledger,
+        now: Instant,
+    ) {
+        let reporter = &self.reporters[&id];
+        let peers =
+            || self.reporters.iter().filter(|(other, peer)| **other != id && peer.kinds == reporter.kinds);
+        for proxy in gone {
+            let Some((stream, _)) = reporter.stream_of(proxy) else { continue };
+            if peers()
+                .filter_map(|(_, peer)| peer.stream_of(proxy))
+                .any(|(_, since)| now >= since + REPORT_LAG)
+            {
+                ledger.count_instances(stream);
+            }
+        }
+    }
+
+    pub(super) fn start_grace(
         &mut self,
         id: ReporterId,
         proxies: impl IntoIterator<Item = Id>,
@@ -124,8 +159,8 @@ impl Reports {
             let slot = self.reporters.get_mut(&id).and_then(|reporter| reporter.disconnect(&proxy, ledger));
             let Some(slot) = slot else { continue };
             let kinds = &self.reporters[&id].kinds;
-            self.parking.shorten(&proxy, until, |other| self.reporters[&other].kinds.is_subset(kinds));
-            self.parking.park(proxy, id, slot, until);
+            self.grace_queue.shorten(&proxy, until, |other| self.reporters[&other].kinds.is_subset(kinds));
+            self.grace_queue.start_grace(proxy, id, slot, until);
         }
     }
 

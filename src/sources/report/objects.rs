@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use super::{Id, ReporterId, Reports, Uid, fleet::replicas, place::Hold, reporter::Reporter};
+use super::{Id, ReporterId, Reports, Uid, fleet::reporter_names, position::ObjectState, reporter::Reporter};
 use crate::{
-    ledger::{Doubt, Ledger, ObjectId, Phase, StreamId},
-    verdict::{Reason, Validation},
+    model::status::{Reason, Validation},
+    rollout::ledger::{Ledger, ObjectId, Phase, StreamId, UnknownReason},
 };
 
 /// One version of an object, from the watch.
-pub struct Sighting<'a> {
+pub struct ObservedObject<'a> {
     pub id: ObjectId,
     /// As `plural.group`.
     pub kind: &'a str,
@@ -19,9 +19,11 @@ pub struct Sighting<'a> {
     pub stored: Option<Reason>,
     /// How many proxies the stored status counted, for whichever generation.
     pub stored_total: u64,
+    /// The API server has lost edits of it, so even a known generation may be new.
+    pub is_rewound: bool,
 }
 
-pub(super) struct Object {
+pub(super) struct TrackedObject {
     id: ObjectId,
     pub(super) kind: Id,
     generation: i64,
@@ -32,50 +34,50 @@ pub(super) struct Object {
     validation: Option<Validation>,
 }
 
-impl Object {
+impl TrackedObject {
     /// `None` once it is deleted.
     fn present(&self) -> Option<i64> {
         (self.phase != Phase::Deleted).then_some(self.generation)
     }
 
-    pub(super) fn report(&self, hold: Option<&Hold>, streams: &[StreamId], ledger: &mut Ledger) {
-        let standing = hold.map(|hold| hold.standing(self.present()));
+    pub(super) fn report(&self, state: Option<&ObjectState>, streams: &[StreamId], ledger: &mut Ledger) {
+        let ack_state = state.map(|state| state.ack_state(self.present()));
         for stream in streams {
-            ledger.report(*stream, self.id, self.generation, standing.clone());
+            ledger.report(*stream, self.id, self.generation, ack_state.clone());
         }
     }
 
-    /// Whether this shows that a later generation is served in place of an invalid one than was known.
-    pub(super) fn is_served_by(&self, hold: Option<&Hold>) -> bool {
-        let target = hold.and_then(|hold| hold.target).filter(|target| *target < self.generation);
+    /// Whether this state shows that the generation served in place of an invalid one is later than was known.
+    pub(super) fn is_served_by(&self, state: Option<&ObjectState>) -> bool {
+        let target = state.and_then(|state| state.target).filter(|target| *target < self.generation);
         matches!(self.phase, Phase::Invalid { serving } if serving < target)
     }
 
-    fn holds<'a>(
+    fn states<'a>(
         &'a self,
         uid: &'a str,
         reporters: &'a BTreeMap<ReporterId, Reporter>,
-    ) -> impl Iterator<Item = (StreamId, Hold)> {
+    ) -> impl Iterator<Item = (StreamId, ObjectState)> {
         let entitled = reporters.values().filter(|reporter| reporter.kinds.contains(&self.kind));
-        entitled.flat_map(move |reporter| reporter.holds(uid))
+        entitled.flat_map(move |reporter| reporter.states(uid))
     }
 
     /// Starts the count afresh, from what the reporters may have said before our watch did.
     fn restart(&self, uid: &str, reporters: &BTreeMap<ReporterId, Reporter>, ledger: &mut Ledger) {
         ledger.observe(self.id, self.generation, self.phase);
         ledger.confirm(self.id, self.generation);
-        for (stream, hold) in self.holds(uid, reporters) {
-            self.report(Some(&hold), &[stream], ledger);
+        for (stream, state) in self.states(uid, reporters) {
+            self.report(Some(&state), &[stream], ledger);
         }
     }
 }
 
 impl Reports {
-    pub fn put(&mut self, sighting: &Sighting<'_>, ledger: &mut Ledger, now: Instant) {
-        let Sighting { id, kind, uid, generation, stored, stored_total } = *sighting;
+    pub fn put(&mut self, observed_object: &ObservedObject<'_>, ledger: &mut Ledger, now: Instant) {
+        let ObservedObject { id, kind, uid, generation, stored, stored_total, .. } = *observed_object;
         let known = self.objects.get(uid);
         let Some(fleet) = self.fleets.get_mut(kind) else { return };
-        if known.is_some_and(|known| known.present() == Some(generation)) {
+        if !observed_object.is_rewound && known.is_some_and(|known| known.present() == Some(generation)) {
             return;
         }
         let (uid, seen) = (Uid::from(uid), known.map_or(now, |known| known.seen));
@@ -83,8 +85,15 @@ impl Reports {
         let stored = stored.filter(|_| is_inherited);
         let phase =
             if stored == Some(Reason::Invalid) { Phase::Invalid { serving: None } } else { Phase::Served };
-        let object =
-            Object { id, kind: kind.into(), generation, phase, seen, lagging_since: None, validation: None };
+        let object = TrackedObject {
+            id,
+            kind: kind.into(),
+            generation,
+            phase,
+            seen,
+            lagging_since: None,
+            validation: None,
+        };
         object.restart(&uid, &self.reporters, ledger);
         if stored == Some(Reason::UpToDate) {
             ledger.restore_converged(id);
@@ -92,6 +101,7 @@ impl Reports {
         if is_inherited && stored_total > 0 {
             fleet.short.insert(uid.clone(), stored_total);
         }
+        self.deleted.get_mut(kind).map(|deleted| deleted.remove(&id));
         self.uids.entry(object.kind.clone()).or_default().insert(uid.clone());
         self.stale.insert(uid.clone());
         self.objects.insert(uid, object);
@@ -105,7 +115,7 @@ impl Reports {
         (object.phase, object.lagging_since) = (Phase::Deleted, None);
         object.restart(uid, &self.reporters, ledger);
         self.stale.insert(uid.into());
-        // With no reporter, nothing else would ever end them.
+        // With no reporter connected, nothing else would ever end these deletions.
         let deleted = self.deleted.entry(object.kind.clone()).or_default();
         deleted.insert(object.id);
         if deleted.len() > self.limits.deletions
@@ -117,7 +127,7 @@ impl Reports {
 
     /// Notes that the ledger is done with the object.
     pub fn forget(&mut self, uid: &str) {
-        let Some(Object { id, kind, .. }) = self.objects.remove(uid) else { return };
+        let Some(TrackedObject { id, kind, .. }) = self.objects.remove(uid) else { return };
         self.uids.get_mut(&kind).map(|uids| uids.remove(uid));
         self.deleted.get_mut(&kind).map(|deleted| deleted.remove(&id));
         for reporter in self.reporters.values_mut() {
@@ -132,7 +142,7 @@ impl Reports {
         let Some(object) = self.objects.get(uid) else { return };
         let Some(fleet) = self.fleets.get_mut(&object.kind) else { return };
         let Some(&expected) = fleet.short.get(uid) else { return };
-        // Cheap, but a proxy on two reporters is in it twice.
+        // An upper bound that is cheap to compute: a proxy on two reporters is in it twice.
         let at_most: u64 = fleet.synced().map(|(_, id)| self.reporters[&id].reach(uid)).sum();
         let total = || ledger.rollout(object.id, 0).map_or(0, |rollout| rollout.progress.total);
         if object.present().is_none() || (at_most >= expected && total() >= expected) {
@@ -155,7 +165,7 @@ impl Reports {
                 {
                     is_ahead = true;
                 }
-                // One that has never heard of an object may never hear of its deletion.
+                // A reporter that has never heard of an object may never hear of its deletion.
                 None if present.is_none() && is_overdue => {}
                 _ => behind.push(name),
             }
@@ -163,7 +173,7 @@ impl Reports {
 
         if present.is_some() && !current.is_empty() {
             let serving = || {
-                let targets = object.holds(uid, &self.reporters).filter_map(|(_, hold)| hold.target);
+                let targets = object.states(uid, &self.reporters).filter_map(|(_, state)| state.target);
                 targets.filter(|target| *target < object.generation).max()
             };
             let is_invalid = current.iter().any(|observed| observed.is_invalid);
@@ -178,7 +188,7 @@ impl Reports {
             }
         }
 
-        let lag = replicas(behind.into_iter())
+        let lag = reporter_names(behind.into_iter())
             .map(|who| {
                 let what = if present.is_some() { "this generation" } else { "the deletion" };
                 format!("Waiting for {who} to process {what}.")
@@ -186,17 +196,19 @@ impl Reports {
             .or(is_ahead.then(|| "The control plane has seen a later change than rollcall has.".to_owned()));
         if lag.is_some() && object.lagging_since.is_none() {
             object.lagging_since = Some(now);
-            self.timers.insert((now + self.patience, uid.clone()));
-        } else if lag.is_none() && present.is_some() {
-            object
-                .lagging_since
-                .take()
-                .map(|since| self.timers.remove(&(since + self.patience, uid.clone())));
+            self.timers.set(now + self.patience, uid.clone());
+        } else if lag.is_none()
+            && present.is_some()
+            && let Some(since) = object.lagging_since.take()
+        {
+            self.timers.cancel(since + self.patience, uid.clone());
         }
-        // A True must not stand for ever beside a replica that lacks the object.
+        // A stored True must not stand for ever beside a reporter that lacks the object.
         let is_firm = is_overdue && object.phase == Phase::Served;
-        let lag = lag.map(|why| if is_firm { Doubt::Incomplete } else { Doubt::Awaiting }(why.into()));
-        let doubt = fleet.doubt.clone().or(lag).or_else(|| fleet.doubt_about_proxies(object.seen));
-        ledger.doubt(object.id, doubt);
+        let lag = lag
+            .map(|why| if is_firm { UnknownReason::Incomplete } else { UnknownReason::Awaiting }(why.into()));
+        let unknown_reason =
+            fleet.unknown_reason.clone().or(lag).or_else(|| fleet.missing_proxies(object.seen));
+        ledger.set_unknown(object.id, unknown_reason);
     }
 }

@@ -11,42 +11,43 @@ use roaring::RoaringBitmap;
 use super::{
     Id, SOURCE, Uid,
     limits::{Charge, MAX_ID},
-    place::{Hold, Place},
+    position::{ObjectState, Position},
     request::Observed,
     versions::{ENTRY_BYTES, Versions},
 };
 use crate::{
-    ledger::{Ledger, StreamId},
-    text,
+    model::text,
+    rollout::ledger::{Ledger, StreamId},
 };
 
 /// A proxy's position in one reporter's bitmaps.
 pub(super) type Slot = u32;
 
 struct Proxy {
-    place: Place,
+    position: Position,
     stream: StreamId,
+    since: Instant,
     _charge: Charge,
 }
 
 #[derive(Default)]
 pub(super) struct Reporter {
     pub(super) name: Id,
-    /// As its hello gave them. It has no say in the objects of any other.
+    /// The kinds in its hello. Its reports about any other kind are ignored.
     pub(super) kinds: BTreeSet<Id>,
     pub(super) versions: Versions,
     pub(super) observed: HashMap<Uid, Observed>,
-    /// The proxies of a restatement that is under way. `None` once it has synced.
-    restating: Option<BTreeMap<Id, Place>>,
-    /// Its stream has ended, and it is kept only for the places of its proxies.
+    /// The proxies that it has listed while it sends its whole state. `None` once it has synced.
+    restating: Option<BTreeMap<Id, Position>>,
+    /// Its stream has ended. It is kept only until its proxies' grace periods end.
     pub(super) has_left: bool,
-    /// Those that are connected, and those that have left and keep their place.
+    /// The proxies that are connected or in their grace period.
     proxies: HashMap<Slot, Proxy>,
     connected: BTreeMap<Id, Slot>,
     free_slots: Vec<Slot>,
     /// The proxies that each object concerns, whether or not our watch has shown the object.
     concerned: HashMap<Uid, RoaringBitmap>,
-    /// The sum of the sizes of all places.
+    /// The sum of the sizes of all positions.
     pairs: usize,
 }
 
@@ -64,48 +65,55 @@ impl Reporter {
         (self.restating.as_ref().map_or(self.proxies.len(), BTreeMap::len), self.pairs)
     }
 
-    pub(super) fn place_of(&self, id: &str) -> Option<&Place> {
+    pub(super) fn position_of(&self, id: &str) -> Option<&Position> {
         match &self.restating {
-            Some(places) => places.get(id),
-            None => Some(&self.proxies[self.connected.get(id)?].place),
+            Some(positions) => positions.get(id),
+            None => Some(&self.proxies[self.connected.get(id)?].position),
         }
     }
 
-    pub(super) fn connected(&self) -> impl Iterator<Item = (&Id, &Place)> {
-        self.connected.iter().map(|(id, slot)| (id, &self.proxies[slot].place))
+    pub(super) fn connected(&self) -> impl Iterator<Item = (&Id, &Position)> {
+        self.connected.iter().map(|(id, slot)| (id, &self.proxies[slot].position))
+    }
+
+    /// The stream of a connected proxy, and since when this reporter has listed it.
+    pub(super) fn stream_of(&self, id: &str) -> Option<(StreamId, Instant)> {
+        let proxy = &self.proxies[self.connected.get(id)?];
+        Some((proxy.stream, proxy.since))
     }
 
     /// Holds proxies back until the reporter has synced. Returns those that count from now on.
     pub(super) fn admit(
         &mut self,
-        places: BTreeMap<Id, Place>,
+        positions: BTreeMap<Id, Position>,
         gone: &BTreeSet<Id>,
         synced: bool,
-    ) -> BTreeMap<Id, Place> {
-        let Some(held) = &mut self.restating else { return places };
-        for (id, place) in places {
-            self.pairs += place.size();
-            self.pairs -= held.insert(id, place).map_or(0, |before| before.size());
+    ) -> BTreeMap<Id, Position> {
+        let Some(held) = &mut self.restating else { return positions };
+        for (id, position) in positions {
+            self.pairs += position.size();
+            self.pairs -= held.insert(id, position).map_or(0, |before| before.size());
         }
-        self.pairs -= gone.iter().filter_map(|id| held.remove(id)).map(|place| place.size()).sum::<usize>();
+        self.pairs -=
+            gone.iter().filter_map(|id| held.remove(id)).map(|position| position.size()).sum::<usize>();
         let admitted = self.restating.take_if(|_| synced).inspect(|_| self.pairs = 0);
         admitted.unwrap_or_default()
     }
 
-    /// Moves proxies, and tells of each object on which some of them now stand differently.
-    pub(super) fn place(
+    /// Moves proxies to new positions, and reports each object on which their state changes.
+    pub(super) fn position(
         &mut self,
-        places: impl IntoIterator<Item = (Id, Place)>,
+        positions: impl IntoIterator<Item = (Id, Position)>,
         ledger: &mut Ledger,
         now: Instant,
-        mut tell: impl FnMut(&mut Ledger, &Uid, Option<&Hold>, &[StreamId]),
+        mut tell: impl FnMut(&mut Ledger, &Uid, Option<&ObjectState>, &[StreamId]),
     ) {
         let mut moves = Vec::new();
-        for (id, place) in places {
+        for (id, position) in positions {
             let known = self.connected.get(&id).copied();
-            moves.push((known.unwrap_or_else(|| self.connect(id, ledger, now)), place));
+            moves.push((known.unwrap_or_else(|| self.connect(id, ledger, now)), position));
         }
-        self.shift(moves, |uid, hold, streams| tell(ledger, uid, hold, streams));
+        self.shift(moves, |uid, state, streams| tell(ledger, uid, state, streams));
     }
 
     fn connect(&mut self, id: Id, ledger: &mut Ledger, now: Instant) -> Slot {
@@ -115,20 +123,21 @@ impl Reporter {
         let slot = self.free_slots.pop().unwrap_or_else(unused);
         let charge = self.versions.meter.charge(2 * (ENTRY_BYTES + id.len()));
         self.connected.insert(id, slot);
-        self.proxies.insert(slot, Proxy { place: Place::default(), stream, _charge: charge });
+        self.proxies
+            .insert(slot, Proxy { position: Position::default(), stream, since: now, _charge: charge });
         slot
     }
 
-    /// The proxy keeps its place until its slot is released.
+    /// The proxy still counts until its slot is released.
     pub(super) fn disconnect(&mut self, id: &str, ledger: &mut Ledger) -> Option<Slot> {
         let slot = self.connected.remove(id)?;
         ledger.close_stream(self.proxies[&slot].stream);
         Some(slot)
     }
 
-    /// Gives up the places of proxies that have disconnected.
+    /// Ends the grace periods of proxies that have disconnected.
     pub(super) fn release(&mut self, slots: &[Slot], ledger: &mut Ledger) {
-        self.shift(slots.iter().map(|slot| (*slot, Place::default())), |_, _, _| {});
+        self.shift(slots.iter().map(|slot| (*slot, Position::default())), |_, _, _| {});
         for proxy in slots.iter().filter_map(|slot| self.proxies.remove(slot)) {
             ledger.remove_stream(proxy.stream);
         }
@@ -138,13 +147,13 @@ impl Reporter {
     /// Proxies that make the same move share all the work but the ledger's.
     fn shift(
         &mut self,
-        moves: impl IntoIterator<Item = (Slot, Place)>,
-        mut tell: impl FnMut(&Uid, Option<&Hold>, &[StreamId]),
+        moves: impl IntoIterator<Item = (Slot, Position)>,
+        mut tell: impl FnMut(&Uid, Option<&ObjectState>, &[StreamId]),
     ) {
         let mut groups = BTreeMap::new();
         for (slot, to) in moves {
             let Some(proxy) = self.proxies.get_mut(&slot) else { continue };
-            let from = mem::replace(&mut proxy.place, to.clone());
+            let from = mem::replace(&mut proxy.position, to.clone());
             self.pairs = self.pairs + to.size() - from.size();
             let (_, _, slots, streams) = groups
                 .entry((from.key(), to.key()))
@@ -154,11 +163,11 @@ impl Reporter {
         }
         for (from, to, slots, streams) in groups.into_values() {
             for uid in from.changes(&to, &mut self.versions) {
-                let hold = to.hold(&uid);
-                if hold.is_some() != from.hold(&uid).is_some() {
-                    self.concern(&uid, &slots, hold.is_some());
+                let state = to.state(&uid);
+                if state.is_some() != from.state(&uid).is_some() {
+                    self.concern(&uid, &slots, state.is_some());
                 }
-                tell(&uid, hold.as_ref(), &streams);
+                tell(&uid, state.as_ref(), &streams);
             }
         }
     }
@@ -179,9 +188,9 @@ impl Reporter {
         self.concerned.get(uid).map_or(0, RoaringBitmap::len)
     }
 
-    /// Each proxy that the object concerns.
-    pub(super) fn holds(&self, uid: &str) -> impl Iterator<Item = (StreamId, Hold)> {
+    /// Each proxy that the object concerns, with its state.
+    pub(super) fn states(&self, uid: &str) -> impl Iterator<Item = (StreamId, ObjectState)> {
         let proxies = self.concerned.get(uid).into_iter().flatten().map(|slot| &self.proxies[&slot]);
-        proxies.filter_map(move |proxy| Some((proxy.stream, proxy.place.hold(uid)?)))
+        proxies.filter_map(move |proxy| Some((proxy.stream, proxy.position.state(uid)?)))
     }
 }

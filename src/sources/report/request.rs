@@ -7,29 +7,32 @@ use std::{
 
 use super::{
     Id, Uid,
-    limits::{Charge, Limits, MAX_ID, MAX_KINDS, MAX_NAME, MAX_REPORTERS, Refusal, check_id, quoted, within},
-    place::Place,
+    limits::{
+        Charge, Limits, MAX_ID, MAX_KINDS, MAX_NAME, MAX_REPORTERS, ReportError, check_id, quoted, within,
+    },
+    position::Position,
     reporter::Reporter,
-    versions::{self, ENTRY_BYTES, Versions},
+    versions,
+    versions::{ENTRY_BYTES, Versions},
 };
-use crate::{proto::report as proto, verdict::Validation};
+use crate::model::{proto::report as proto, status::Validation};
 
-pub(super) struct Hello {
-    pub(super) name: Id,
-    pub(super) kinds: BTreeSet<Id>,
+pub(crate) struct Hello {
+    pub(crate) name: Id,
+    pub(crate) kinds: BTreeSet<Id>,
     pub(super) peers: BTreeSet<Id>,
 }
 
 impl Hello {
-    pub(super) fn read(hello: &proto::Hello) -> Result<Self, Refusal> {
+    pub(crate) fn read(hello: &proto::Hello) -> Result<Self, ReportError> {
         within(hello.kinds.len(), MAX_KINDS, "kinds in a hello")?;
         within(hello.peers.len(), MAX_REPORTERS, "peers in a hello")?;
         check_id(&hello.reporter, MAX_NAME, "bytes in a reporter's name")?;
-        let read = |names: &[String], of| -> Result<BTreeSet<Id>, Refusal> {
+        let read = |names: &[String], of| -> Result<BTreeSet<Id>, ReportError> {
             names.iter().map(|name| check_id(name, MAX_NAME, of).map(|()| name.as_str().into())).collect()
         };
         if hello.kinds.is_empty() {
-            return Err(Refusal::Malformed("the hello names no kind".to_owned()));
+            return Err(ReportError::Malformed("the hello names no kind".to_owned()));
         }
         Ok(Self {
             name: hello.reporter.as_str().into(),
@@ -49,9 +52,10 @@ pub(super) struct Observed {
 }
 
 impl Observed {
-    fn read(stated: &proto::Observation, versions: &mut Versions) -> Result<(Uid, Self), Refusal> {
+    fn read(stated: &proto::Observation, versions: &mut Versions) -> Result<(Uid, Self), ReportError> {
         let object = stated.object.as_ref();
-        let object = object.ok_or_else(|| Refusal::Malformed("an observation has no object".to_owned()))?;
+        let object =
+            object.ok_or_else(|| ReportError::Malformed("an observation has no object".to_owned()))?;
         let validation = stated.validated.then(|| Validation::new(&stated.errors, &stated.warnings));
         let text = match &validation {
             Some(Validation::Warnings(text) | Validation::Invalid(text)) => text.len(),
@@ -69,7 +73,7 @@ impl Observed {
 
 /// A request that can no longer be refused.
 pub(super) struct Batch {
-    pub(super) places: BTreeMap<Id, Place>,
+    pub(super) positions: BTreeMap<Id, Position>,
     pub(super) observed: BTreeMap<Uid, Observed>,
     pub(super) gone: BTreeSet<Id>,
 }
@@ -80,13 +84,13 @@ impl Batch {
         request: &proto::ReportRequest,
         reporter: &mut Reporter,
         limits: &Limits,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, ReportError> {
         let versions = &mut reporter.versions;
         versions.define(&request.versions, limits)?;
-        let mut batch = Self { places: BTreeMap::new(), observed: BTreeMap::new(), gone: BTreeSet::new() };
+        let mut batch = Self { positions: BTreeMap::new(), observed: BTreeMap::new(), gone: BTreeSet::new() };
         for proxy in &request.proxies {
             check_id(&proxy.id, MAX_ID, "bytes in a proxy id")?;
-            batch.places.insert(proxy.id.as_str().into(), Place::read(proxy, versions)?);
+            batch.positions.insert(proxy.id.as_str().into(), Position::read(proxy, versions)?);
             versions.meter.check(limits)?;
         }
         for stated in &request.observed {
@@ -94,8 +98,8 @@ impl Batch {
             versions.meter.check(limits)?;
         }
         for id in &request.gone {
-            if batch.places.contains_key(id.as_str()) {
-                return Err(Refusal::Malformed(format!("proxy {} is both listed and gone", quoted(id))));
+            if batch.positions.contains_key(id.as_str()) {
+                return Err(ReportError::Malformed(format!("proxy {} is both listed and gone", quoted(id))));
             }
             batch.gone.insert(Arc::from(id.as_str()));
         }
@@ -105,12 +109,12 @@ impl Batch {
         Ok(batch)
     }
 
-    fn check_totals(&self, reporter: &Reporter, limits: &Limits) -> Result<(), Refusal> {
+    fn check_totals(&self, reporter: &Reporter, limits: &Limits) -> Result<(), ReportError> {
         let (mut proxies, mut pairs) = reporter.load();
-        for (id, place) in &self.places {
-            let before = reporter.place_of(id);
+        for (id, position) in &self.positions {
+            let before = reporter.position_of(id);
             proxies += usize::from(before.is_none());
-            pairs = pairs + place.size() - before.map_or(0, Place::size);
+            pairs = pairs + position.size() - before.map_or(0, Position::size);
         }
         within(proxies, limits.proxies, "proxies for one reporter")?;
         within(pairs, limits.pairs, "pairs of a proxy and an object for one reporter")?;

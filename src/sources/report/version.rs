@@ -1,7 +1,7 @@
 //! A config version: which generation of which object.
 //!
-//! It is a hash trie that shares every unchanged node with its base. So it keeps no chain of bases
-//! alive, and comparing two relatives visits only where they differ.
+//! It is a hash trie that shares every unchanged node with its base. So it keeps no chain of bases alive, and comparing
+//! two related versions visits only where they differ.
 
 use std::{
     collections::BTreeMap,

@@ -7,10 +7,10 @@ use std::{
 
 use super::{
     Uid,
-    limits::{Charge, Limits, MAX_ID, MAX_UID, Meter, Refusal, check_id, quoted, within},
+    limits::{Charge, Limits, MAX_ID, MAX_UID, Meter, ReportError, check_id, quoted, within},
     version::Version,
 };
-use crate::proto::report as proto;
+use crate::model::proto::report as proto;
 
 /// What an entry of a table costs, apart from its text.
 pub(super) const ENTRY_BYTES: usize = 200;
@@ -36,7 +36,7 @@ impl Versions {
         self.by_id.len()
     }
 
-    pub(super) fn uid(&mut self, text: &str) -> Result<Uid, Refusal> {
+    pub(super) fn uid(&mut self, text: &str) -> Result<Uid, ReportError> {
         if let Some((uid, _)) = self.uids.get_key_value(text) {
             return Ok(uid.clone());
         }
@@ -52,16 +52,16 @@ impl Versions {
     }
 
     /// The empty id names the default version.
-    pub(super) fn get(&self, id: &str) -> Result<Version, Refusal> {
+    pub(super) fn get(&self, id: &str) -> Result<Version, ReportError> {
         match self.by_id.get(id) {
             Some((version, _)) => Ok(version.clone()),
             None if id.is_empty() => Ok(Version::default()),
-            None => Err(Refusal::Malformed(format!("unknown version id {}", quoted(id)))),
+            None => Err(ReportError::Malformed(format!("unknown version id {}", quoted(id)))),
         }
     }
 
     /// A base may come before or after the versions that are built on it.
-    pub(super) fn define(&mut self, versions: &[proto::Version], limits: &Limits) -> Result<(), Refusal> {
+    pub(super) fn define(&mut self, versions: &[proto::Version], limits: &Limits) -> Result<(), ReportError> {
         let mut waiting = HashMap::new();
         for version in versions {
             check_id(&version.id, MAX_ID, "bytes in a version id")?;
@@ -77,14 +77,17 @@ impl Versions {
                 id = &version.base;
             }
             if on_chain.contains(id) {
-                return Err(Refusal::Malformed(format!("a cycle of bases through version {}", quoted(id))));
+                return Err(ReportError::Malformed(format!(
+                    "a cycle of bases through version {}",
+                    quoted(id)
+                )));
             }
             chain.into_iter().rev().try_for_each(|version| self.build(version, limits))?;
         }
         Ok(())
     }
 
-    fn build(&mut self, stated: &proto::Version, limits: &Limits) -> Result<(), Refusal> {
+    fn build(&mut self, stated: &proto::Version, limits: &Limits) -> Result<(), ReportError> {
         let mut version = self.get(&stated.base)?;
         for object in &stated.objects {
             let (uid, generation) = (self.uid(&object.uid)?, generation(object)?);
@@ -108,7 +111,7 @@ impl Versions {
         self.by_id.remove(id);
     }
 
-    /// Worked out once for all the proxies that move between the same two.
+    /// The objects that differ between two versions. It is worked out once for all the proxies that make this move.
     pub(super) fn differences(&mut self, from: &Version, to: &Version) -> Arc<[Uid]> {
         let key = (from.serial.min(to.serial), from.serial.max(to.serial));
         if let Some(known) = self.differences.get(&key) {
@@ -130,19 +133,19 @@ impl Versions {
     }
 }
 
-pub(super) fn generation(object: &proto::ObjectVersion) -> Result<i64, Refusal> {
+pub(super) fn generation(object: &proto::ObjectVersion) -> Result<i64, ReportError> {
     let proto::ObjectVersion { uid, generation } = object;
     if *generation > 0 {
         return Ok(*generation);
     }
-    Err(Refusal::Malformed(format!(
+    Err(ReportError::Malformed(format!(
         "object {} has generation {generation}, but they start at 1",
         quoted(uid)
     )))
 }
 
-fn redefined(id: &str) -> Refusal {
-    Refusal::Malformed(format!("version {} is defined twice, with different contents", quoted(id)))
+fn redefined(id: &str) -> ReportError {
+    ReportError::Malformed(format!("version {} is defined twice, with different contents", quoted(id)))
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! Which analyzers judge which kind, and the codes that they report.
 
+mod called_ports;
 mod client_tls;
+mod clients;
 mod delegates;
 mod destination_hosts;
 mod destination_subsets;
@@ -22,8 +24,11 @@ use super::{
     view::View,
 };
 use crate::{
-    finding::{Finding, Level},
-    text,
+    model::{
+        finding::{Finding, Level},
+        text,
+    },
+    validation::istio::INVALID,
 };
 
 const MAX_LISTED: usize = 5;
@@ -51,7 +56,7 @@ pub(super) fn of(kind: &str) -> &'static [Analyzer] {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Found {
     pub(super) finding: Finding,
-    /// Whether Pods coming or going could end it.
+    /// Whether the finding could go away when Pods start or stop.
     pub(super) rests_on_pods: bool,
 }
 
@@ -66,21 +71,32 @@ impl Found {
 struct Code(&'static str, Level);
 
 const NOT_FOUND: Code = Code("IST0101", Level::Error);
-const MALFORMED: Code = Code("IST0106", Level::Error);
 
 impl Code {
+    fn as_warning(self) -> Self {
+        Self(self.0, Level::Warning)
+    }
+
     fn at(self, path: impl Into<String>, cause: impl Into<String>) -> Found {
         let finding = Finding { code: self.0, level: self.1, path: path.into(), cause: cause.into() };
         Found { finding, rests_on_pods: false }
     }
 }
 
-pub(super) fn malformed(object: &Object) -> Option<Found> {
-    let Spec::Malformed(fault) = &object.spec else { return None };
-    Some(MALFORMED.at(&fault.path, &fault.cause))
+/// What is wrong with an object whatever the others are.
+pub(super) fn own_faults(object: &Object) -> Vec<Found> {
+    let faults = object.header.iter().flat_map(|header| header.faults.iter().cloned());
+    let mut found: Vec<_> = faults.map(|finding| Found { finding, rests_on_pods: false }).collect();
+    // A check against the schema has already reported the field that analysis could not read.
+    if let Spec::Malformed(fault) = &object.spec
+        && found.iter().all(|found| found.finding.code != INVALID)
+    {
+        found.push(Code(INVALID, Level::Error).at(&fault.path, &fault.cause));
+    }
+    found
 }
 
-/// The first few, sorted and each once.
+/// Lists the first few items, sorted and without repeats.
 pub(super) fn listed<T: Ord + Display>(items: impl IntoIterator<Item = T>) -> String {
     let items: BTreeSet<T> = items.into_iter().collect();
     let first: Vec<_> = items.iter().take(MAX_LISTED).map(T::to_string).collect();

@@ -1,4 +1,4 @@
-//! Remembers which analyzer runs read what, so that a change finds the ones to repeat.
+//! Records what each analyzer looked up, so that a change can find the analyzers that must run again.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -9,7 +9,8 @@ use std::{
 use super::{
     key::Key,
     kubernetes::Workload,
-    workloads::{self, Selector, Workloads},
+    workloads,
+    workloads::{Selector, Workloads},
 };
 
 /// One analyzer on one object.
@@ -24,12 +25,12 @@ pub(super) struct Task {
 pub(super) enum Topic {
     Objects(Key),
     Workloads(Selector),
-    /// Only whether there is one. Thousands may ask about `version=v1`, and the answer seldom changes.
+    /// Only whether any workload matches. Thousands of objects may ask about `version=v1`, and the answer seldom changes.
     AnyWorkload(Selector),
 }
 
 impl Topic {
-    /// A term of every workload that can concern this topic.
+    /// An index term that every workload which can affect this topic has.
     fn term(&self) -> Option<&str> {
         match self {
             Self::Objects(_) => None,
@@ -82,7 +83,7 @@ impl Dependents {
         self.tasks.get(topic).into_iter().flatten().copied()
     }
 
-    /// The tasks concerned by workloads that have just entered or left `all`.
+    /// The tasks that are affected by workloads which were just added to `all` or removed from it.
     pub(super) fn of_workloads(&self, changed: &[Arc<Workload>], all: &Workloads) -> Vec<Task> {
         let mut tasks = Vec::new();
         let is_changed =

@@ -2,14 +2,12 @@
 
 use std::iter;
 
-pub(super) const CLUSTER_SUFFIX: &str = ".svc.cluster.local";
-
 /// A name with no dot stands for a Service in the namespace of the object that uses it.
-pub(super) fn qualify(host: &str, namespace: &str) -> String {
+pub(super) fn qualify(host: &str, namespace: &str, cluster_domain: &str) -> String {
     if is_wildcard(host) || host.contains('.') {
         host.to_owned()
     } else {
-        [host, ".", namespace, CLUSTER_SUFFIX].concat()
+        [host, ".", namespace, ".svc.", cluster_domain].concat()
     }
 }
 
@@ -17,7 +15,7 @@ pub(super) fn is_wildcard(host: &str) -> bool {
     host.starts_with('*')
 }
 
-/// Whether every name that `host` stands for is one that `pattern` stands for.
+/// Whether `pattern` matches `host`. A wildcard `host` is matched only by the same wildcard or a wider one.
 pub(super) fn covers(pattern: &str, host: &str) -> bool {
     pattern.strip_prefix('*').map_or(pattern == host, |suffix| host.ends_with(suffix))
 }
@@ -41,12 +39,17 @@ impl Exports {
         self.0.is_empty() || self.0.iter().any(|entry| entry == "*")
     }
 
-    /// The namespaces named, for an object in `home`. A global object is judged from its home.
+    /// The namespaces that an object in `home` is exported to. For one that is exported everywhere, just `home`.
     pub(super) fn audience<'a>(&'a self, home: &'a str) -> Vec<&'a str> {
         if self.is_global() {
             return vec![home];
         }
         self.0.iter().map(|entry| if entry == "." { home } else { entry }).collect()
+    }
+
+    /// The namespaces that are named besides `home`.
+    pub(super) fn others<'a>(&'a self, home: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().map(String::as_str).filter(move |entry| ![".", "*", "~", home].contains(entry))
     }
 
     /// Whether an object in `home` is visible in one of `namespaces`.
@@ -61,7 +64,7 @@ mod tests {
 
     #[test]
     fn only_a_name_without_a_dot_gains_a_namespace() {
-        let qualified = ["cart", "cart.shop", "*"].map(|host| qualify(host, "shop"));
+        let qualified = ["cart", "cart.shop", "*"].map(|host| qualify(host, "shop", "cluster.local"));
         assert_eq!(qualified, ["cart.shop.svc.cluster.local", "cart.shop", "*"]);
     }
 

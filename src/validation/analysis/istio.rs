@@ -29,24 +29,40 @@ impl VirtualService {
         [("http", &self.http), ("tls", &self.tls), ("tcp", &self.tcp)]
     }
 
-    /// Every place that traffic is sent or mirrored to, with its field path.
-    pub(super) fn destinations(&self) -> Vec<(String, &Destination)> {
+    /// Every place that traffic is sent or mirrored to.
+    pub(super) fn destinations(&self) -> Vec<Routed<'_>> {
         let mut all = Vec::new();
         for (protocol, rules) in self.rules() {
             for (number, rule) in rules.iter().enumerate() {
+                let mut add = |field: &str, destination| {
+                    all.push(Routed {
+                        path: format!("spec.{protocol}[{number}].{field}"),
+                        protocol,
+                        rule,
+                        destination,
+                    });
+                };
                 for (field, targets) in [("route", &rule.route), ("mirrors", &rule.mirrors)] {
-                    all.extend(targets.iter().enumerate().map(|(index, target)| {
-                        (
-                            format!("spec.{protocol}[{number}].{field}[{index}].destination"),
-                            &target.destination,
-                        )
-                    }));
+                    for (index, target) in targets.iter().enumerate() {
+                        add(&format!("{field}[{index}].destination"), &target.destination);
+                    }
                 }
-                all.extend(rule.mirror.iter().map(|to| (format!("spec.{protocol}[{number}].mirror"), to)));
+                if let Some(destination) = &rule.mirror {
+                    add("mirror", destination);
+                }
             }
         }
         all
     }
+}
+
+/// A destination, and the rule that leads to it.
+pub(super) struct Routed<'a> {
+    pub(super) path: String,
+    /// `http`, `tls` or `tcp`.
+    pub(super) protocol: &'static str,
+    pub(super) rule: &'a Rule,
+    pub(super) destination: &'a Destination,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -72,11 +88,11 @@ pub(super) struct Match {
     without_headers: BTreeMap<String, Box<Text>>,
     query_params: BTreeMap<String, Box<Text>>,
     ignore_uri_case: bool,
-    port: u32,
+    pub(super) port: u32,
     source_labels: Labels,
-    source_namespace: String,
+    pub(super) source_namespace: String,
     source_subnet: String,
-    gateways: Vec<String>,
+    pub(super) gateways: Vec<String>,
     sni_hosts: Vec<String>,
     destination_subnets: Vec<String>,
 }
@@ -163,9 +179,25 @@ pub(super) struct Gateway {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct Server {
-    pub(super) port: Option<Port>,
+    pub(super) port: Option<DeclaredPort>,
     pub(super) bind: String,
     pub(super) hosts: Vec<String>,
+    pub(super) tls: ServerTls,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ServerTls {
+    pub(super) mode: String,
+    pub(super) https_redirect: bool,
+}
+
+/// A port of a Gateway or a `ServiceEntry`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(super) struct DeclaredPort {
+    pub(super) number: u32,
+    pub(super) protocol: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -173,7 +205,7 @@ pub(super) struct Server {
 pub(super) struct ServiceEntry {
     pub(super) hosts: Vec<String>,
     pub(super) export_to: Exports,
-    pub(super) ports: Vec<Port>,
+    pub(super) ports: Vec<DeclaredPort>,
     pub(super) endpoints: Vec<Labelled>,
     pub(super) workload_selector: Labelled,
 }

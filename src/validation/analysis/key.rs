@@ -1,4 +1,4 @@
-//! Where each object is filed, so that an analyzer finds it without a scan.
+//! The index keys of each object, so that an analyzer finds it without a scan.
 
 use super::{
     host,
@@ -14,8 +14,8 @@ pub(super) enum Key {
     Host(Table, String),
     /// Wildcards, by the domain that follows their first label.
     WildcardIn(Table, String),
-    /// Hosts and wildcards, under each domain above them.
-    Below(Table, String),
+    /// Services and `ServiceEntries`, under each domain above their hosts.
+    ServicesBelow(String),
     /// Gateways, by a server's port and host.
     Server(u32, String),
     /// Policies, by the first label of their selector. The default of a namespace has none.
@@ -32,10 +32,8 @@ pub(super) enum Table {
     /// Services and `ServiceEntries`.
     Services,
     DestinationRules,
-    /// `VirtualServices` for the sidecars of every namespace.
-    GlobalRoutes,
-    /// `VirtualServices` for the sidecars of some.
-    ScopedRoutes,
+    /// `VirtualServices` that apply to sidecars.
+    Routes,
 }
 
 impl Key {
@@ -47,7 +45,7 @@ impl Key {
         }
     }
 
-    /// Where an object that declares `host` is filed.
+    /// The key of an object that declares `host`.
     pub(super) fn host(table: Table, host: &str) -> Self {
         match host::parents(host).next() {
             Some(domain) if host::is_wildcard(host) => Self::WildcardIn(table, domain.to_owned()),
@@ -56,29 +54,26 @@ impl Key {
     }
 }
 
-pub(super) fn keys(Object { id, spec, .. }: &Object) -> Vec<Key> {
-    let qualified = |name: &str| host::qualify(name, &id.namespace);
+pub(super) fn keys(Object { id, spec, .. }: &Object, cluster_domain: &str) -> Vec<Key> {
+    let qualified = |name: &str| host::qualify(name, &id.namespace, cluster_domain);
+    let of_service = |name: &str| {
+        let name = qualified(name);
+        let domains = host::parents(&name).map(|domain| Key::ServicesBelow(domain.to_owned()));
+        domains.chain([Key::host(Table::Services, &name)]).collect::<Vec<_>>()
+    };
     let mut keys = Vec::new();
     if matches!(id.kind.as_str(), "VirtualService" | "Gateway" | "Namespace") {
         keys.push(Key::Named(id.clone()));
     }
     match spec {
         Spec::VirtualService(routes) if routes.is_for_sidecars() => {
-            let table = if routes.export_to.is_global() { Table::GlobalRoutes } else { Table::ScopedRoutes };
-            for name in routes.hosts.iter().map(|name| qualified(name)) {
-                keys.push(Key::host(table, &name));
-                keys.extend(host::parents(&name).map(|domain| Key::Below(table, domain.to_owned())));
-            }
+            keys.extend(routes.hosts.iter().map(|name| Key::host(Table::Routes, &qualified(name))));
         }
         Spec::DestinationRule(rule) => keys.push(Key::host(Table::DestinationRules, &qualified(&rule.host))),
-        Spec::ServiceEntry(entry) => {
-            keys.extend(entry.hosts.iter().map(|name| Key::host(Table::Services, &qualified(name))));
-        }
+        Spec::ServiceEntry(entry) => keys.extend(entry.hosts.iter().flat_map(|name| of_service(name))),
         Spec::Service(_) => {
-            keys.extend([
-                Key::host(Table::Services, &qualified(&id.name)),
-                Key::ServicesIn(id.namespace.clone()),
-            ]);
+            keys.extend(of_service(&id.name));
+            keys.push(Key::ServicesIn(id.namespace.clone()));
         }
         Spec::Gateway(gateway) => {
             for server in &gateway.servers {
@@ -86,7 +81,7 @@ pub(super) fn keys(Object { id, spec, .. }: &Object) -> Vec<Key> {
                 keys.extend(server.hosts.iter().map(|name| Key::Server(port.number, name.clone())));
             }
         }
-        // Any number of AuthorizationPolicies may apply to one workload, so none looks for its peers.
+        // Any number of AuthorizationPolicies may apply to one workload, so they are not indexed for conflicts.
         Spec::Policy(policy) if id.kind != "AuthorizationPolicy" => {
             let label = policy.selector().1.iter().next();
             if label.is_some() || policy.is_namespace_default() {

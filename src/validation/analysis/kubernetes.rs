@@ -14,7 +14,7 @@ const DATAPLANE_MODE: &str = "istio.io/dataplane-mode";
 /// A Pod, Pod template, Service, Namespace or Node.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub(super) metadata: Metadata,
     spec: Fields,
 }
@@ -73,6 +73,8 @@ pub(super) struct Service {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ServicePort {
     pub(super) port: u32,
+    pub(super) name: Box<str>,
+    pub(super) app_protocol: Option<Box<str>>,
     pub(super) target_port: Option<IntOrString>,
     pub(super) protocol: Option<String>,
 }
@@ -84,8 +86,10 @@ pub(super) struct Workload {
     pub(super) labels: Labels,
     /// Only those with a name, since a Service refers to the others by number.
     pub(super) ports: Box<[ContainerPort]>,
-    /// `None` leaves it to the namespace.
+    /// `None` if the labels of its namespace decide.
     pub(super) dataplane: Option<Dataplane>,
+    /// Whether it stands for a gateway that the files do not hold.
+    pub(super) is_assumed: bool,
 }
 
 /// How a workload joins the mesh.
@@ -112,7 +116,13 @@ impl Manifest {
         };
         let ports = containers.into_iter().flat_map(|container| container.ports);
         let ports = ports.filter(|port| !port.name.is_empty()).collect();
-        Spec::Workload(Arc::new(Workload { namespace: namespace.to_owned(), labels, ports, dataplane }))
+        Spec::Workload(Arc::new(Workload {
+            namespace: namespace.to_owned(),
+            labels,
+            ports,
+            dataplane,
+            is_assumed: false,
+        }))
     }
 
     pub(super) fn service(self) -> Spec {

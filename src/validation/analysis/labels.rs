@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 
-use crate::finding::quote;
+use crate::model::finding::quote;
 
 /// Each is `key=value`, and they are sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -29,7 +29,7 @@ impl Labels {
         self.0.iter().all(|label| other.0.contains(label))
     }
 
-    /// These and `other`'s, which win where both have a key.
+    /// Merges both sets. Where both have a key, the value in `other` wins.
     pub(super) fn overlaid(&self, other: &Self) -> Self {
         self.iter().filter(|label| other.get(split(label).0).is_none()).chain(other.iter()).collect()
     }

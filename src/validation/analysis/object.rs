@@ -10,7 +10,7 @@ use super::{
     kubernetes::{Dataplane, Manifest, Service, Workload},
     labels::Labels,
 };
-use crate::{istio::KINDS, text};
+use crate::model::{finding::Finding, istio_kinds::KINDS, text};
 
 const SUPPRESS: &str = "galley.istio.io/analyze-suppress";
 
@@ -25,6 +25,13 @@ pub struct Id {
 impl Id {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         Self { kind: kind.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// Identifies a whole object. One that names no namespace is in `namespace`.
+    pub fn of(json: &Json, namespace: &str) -> Self {
+        let field = |key: &str| json["metadata"][key].as_str().filter(|text| !text.is_empty());
+        let name = field("name").or(field("generateName")).unwrap_or_default();
+        Self::new(string(&json["kind"]), field("namespace").unwrap_or(namespace), name)
     }
 }
 
@@ -41,6 +48,8 @@ pub(super) struct Header {
     pub(super) uid: String,
     pub(super) generation: i64,
     suppressed: String,
+    /// The findings of the checks that look at this object alone.
+    pub(super) faults: Vec<Finding>,
     /// The message of the `PassedValidation` condition that the object came with.
     pub(super) published: String,
 }
@@ -77,7 +86,7 @@ impl Object {
         if KINDS.iter().any(|kind| kind.group == group) {
             return Ok(Some(Self::istio(json, namespace)));
         }
-        let mut id = identify(json, namespace);
+        let mut id = Id::of(json, namespace);
         let template = |path: &str| {
             let template = path.split('.').fold(json, |json, field| &json[field]);
             parse::<Manifest>(template, path)
@@ -104,7 +113,7 @@ impl Object {
 
     /// Reads an object that is known to be Istio's. If it is malformed, that becomes its finding.
     pub fn istio(json: &Json, namespace: &str) -> Self {
-        let (id, metadata) = (identify(json, namespace), &json["metadata"]);
+        let (id, metadata) = (Id::of(json, namespace), &json["metadata"]);
         let spec = istio_spec(&id, json).unwrap_or_else(|fault| Spec::Malformed(Box::new(fault)));
         let mut conditions = json["status"]["conditions"].as_array().into_iter().flatten();
         let condition = conditions.find(|condition| condition["type"] == "PassedValidation");
@@ -112,9 +121,34 @@ impl Object {
             uid: string(&metadata["uid"]).to_owned(),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             suppressed: string(&metadata["annotations"][SUPPRESS]).to_owned(),
+            faults: Vec::new(),
             published: condition.map_or("", |condition| string(&condition["message"])).to_owned(),
         };
         Self { id, spec, header: Some(Box::new(header)) }
+    }
+
+    /// Adds what `validation::istio` found, so that it is reported and suppressed like any other finding.
+    #[must_use]
+    pub fn with_faults(mut self, faults: Vec<Finding>) -> Self {
+        if let Some(header) = &mut self.header {
+            header.faults = faults;
+        }
+        self
+    }
+
+    /// Marks a Pod as one that is only assumed to exist, and so may really be in another namespace.
+    #[must_use]
+    pub fn assumed(mut self) -> Self {
+        if let Spec::Workload(workload) = &mut self.spec {
+            Arc::make_mut(workload).is_assumed = true;
+        }
+        self
+    }
+
+    /// The value of a label on a Pod, or on the Pods that this object makes.
+    pub fn pod_label(&self, key: &str) -> Option<&str> {
+        let Spec::Workload(workload) = &self.spec else { return None };
+        workload.labels.get(key)
     }
 
     pub fn is_istio(&self) -> bool {
@@ -129,12 +163,6 @@ impl Object {
 
 fn string(json: &Json) -> &str {
     json.as_str().unwrap_or_default()
-}
-
-fn identify(json: &Json, namespace: &str) -> Id {
-    let field = |key: &str| json["metadata"][key].as_str().filter(|text| !text.is_empty());
-    let name = field("name").or(field("generateName")).unwrap_or_default();
-    Id::new(string(&json["kind"]), field("namespace").unwrap_or(namespace), name)
 }
 
 fn istio_spec(id: &Id, json: &Json) -> Result<Spec, Unreadable> {
@@ -152,6 +180,7 @@ fn istio_spec(id: &Id, json: &Json) -> Result<Spec, Unreadable> {
                 labels: parse::<Labelled>(spec, "spec")?.labels.overlaid(&outer.labels),
                 ports: Box::default(),
                 dataplane: Some(Dataplane::Sidecar),
+                is_assumed: false,
             }))
         }
         _ => Spec::Opaque,
@@ -177,8 +206,8 @@ fn parse<T: DeserializeOwned>(json: &Json, root: &str) -> Result<T, Unreadable> 
     })
 }
 
-/// The API server drops a field that is null, and takes `80.0` for 80. A null with no field to drop
-/// is an empty mapping.
+/// The API server drops a field that is null, and takes `80.0` for 80. Any other null is read
+/// as an empty mapping.
 fn as_stored(json: &Json) -> Json {
     match json {
         Json::Null => Json::Object(serde_json::Map::new()),

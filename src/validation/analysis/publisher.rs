@@ -1,14 +1,15 @@
-//! Decides when findings are told: once per change, and those that rest on Pods only once they have lasted.
+//! Decides when findings are published. Each change is published once. A finding that depends on Pods is held back
+//! until it has lasted for `--patience`.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     time::{Duration, Instant},
 };
 
 use super::{Analysis, Id, Object};
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 
-/// What there is to say about one generation of an Istio object.
+/// The findings on one generation of an Istio object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub uid: String,
@@ -27,16 +28,17 @@ pub struct Publisher {
 
 struct Record {
     told: Outcome,
-    /// When each finding that rests on Pods is due, by code and path: rewording does not restart the wait.
+    /// When each finding that depends on Pods may be published. The key is its code and path, so a change of
+    /// wording does not restart the wait.
     due: HashMap<(&'static str, String), Instant>,
-    /// The earliest of those that has not come.
+    /// The earliest time in `due` that is still in the future.
     wake: Option<Instant>,
 }
 
 impl Publisher {
-    pub fn new(istio_namespace: &str, patience: Duration) -> Self {
+    pub fn new(istio_namespace: &str, cluster_domain: &str, patience: Duration) -> Self {
         let (records, wakes) = Default::default();
-        Self { analysis: Analysis::new(istio_namespace), patience, records, wakes }
+        Self { analysis: Analysis::new(istio_namespace, cluster_domain), patience, records, wakes }
     }
 
     pub fn apply(&mut self, object: Object) {
@@ -49,7 +51,7 @@ impl Publisher {
     }
 
     /// Removes the objects of `kind` that are not in `listed`.
-    pub(super) fn keep_only(&mut self, kind: &str, listed: &BTreeSet<Id>) {
+    pub(crate) fn keep_only(&mut self, kind: &str, listed: &HashSet<Id>) {
         let ids = self.analysis.store.ids();
         let gone: Vec<_> = ids.filter(|id| id.kind == kind && !listed.contains(id)).cloned().collect();
         for id in &gone {
@@ -57,12 +59,12 @@ impl Publisher {
         }
     }
 
-    /// When [`Self::poll`] has something to tell even if nothing changes.
+    /// When [`Self::poll`] will have something to publish even if nothing changes.
     pub fn next_wake(&self) -> Option<Instant> {
         self.wakes.first().map(|(wake, _)| *wake)
     }
 
-    /// The outcomes that differ from those last told.
+    /// The outcomes that differ from those last published.
     pub fn poll(&mut self, now: Instant) -> Vec<Outcome> {
         let mut ids = self.analysis.examine().changed;
         ids.extend(self.wakes.iter().take_while(|(wake, _)| *wake <= now).map(|(_, id)| id.clone()));
@@ -88,7 +90,7 @@ impl Publisher {
                 let key = (*code, path.clone());
                 let at = match &previous {
                     Some(record) => record.due.get(&key).copied(),
-                    // What the status already shows stood its time before a restart, and must not flap now.
+                    // A finding that the status already shows was published before a restart, so it is not held back again.
                     None => {
                         (header.published.contains(code) && header.published.contains(path)).then_some(now)
                     }

@@ -1,4 +1,5 @@
 //! Services, Pods and Namespaces as a client reads them: each is cut down as it is parsed.
+#![expect(private_interfaces, reason = "only `Slim` calls `Kind::reduce`")]
 
 use std::{borrow::Cow, marker::PhantomData};
 
@@ -12,9 +13,9 @@ use super::{
 };
 
 /// Small enough that a page of large Pods is a few megabytes.
-pub(super) const PAGE_SIZE: u32 = 250;
+pub(crate) const PAGE_SIZE: u32 = 250;
 
-pub(super) trait Kind:
+pub(crate) trait Kind:
     Resource<DynamicType = ()> + Clone + std::fmt::Debug + Send + Sync + 'static
 {
     fn reduce(manifest: Manifest, namespace: &str) -> Spec;
@@ -39,7 +40,7 @@ impl Kind for Namespace {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Slim<K> {
+pub(crate) struct Slim<K> {
     /// Only what a watcher needs: the name, namespace and resource version.
     metadata: ObjectMeta,
     spec: Spec,
@@ -47,7 +48,7 @@ pub(super) struct Slim<K> {
 }
 
 impl<K: Kind> Slim<K> {
-    pub(super) fn into_object(self) -> Object {
+    pub(crate) fn into_object(self) -> Object {
         let ObjectMeta { namespace, name, .. } = self.metadata;
         let id = Id {
             kind: K::kind(&()).into_owned(),

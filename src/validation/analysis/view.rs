@@ -17,24 +17,31 @@ use super::{
 
 pub(super) struct Store {
     istio_namespace: String,
+    cluster_domain: String,
     objects: HashMap<Arc<Id>, Arc<Object>>,
     /// Holds no empty map. Each is sorted, so that findings do not depend on the order of events.
     filed: HashMap<Key, BTreeMap<Arc<Id>, Arc<Object>>>,
     pub(super) workloads: Workloads,
 }
 
-/// Where a change happened.
+/// The index entries that a change affected.
 #[derive(Default)]
 pub(super) struct Touched {
     pub(super) keys: Vec<Key>,
-    /// Those that got their first replica or lost their last.
+    /// The workloads that got their first replica or lost their last.
     pub(super) workloads: Vec<Arc<Workload>>,
 }
 
 impl Store {
-    pub(super) fn new(istio_namespace: &str) -> Self {
+    pub(super) fn new(istio_namespace: &str, cluster_domain: &str) -> Self {
         let (objects, filed, workloads) = Default::default();
-        Self { istio_namespace: istio_namespace.to_owned(), objects, filed, workloads }
+        Self {
+            istio_namespace: istio_namespace.to_owned(),
+            cluster_domain: cluster_domain.to_owned(),
+            objects,
+            filed,
+            workloads,
+        }
     }
 
     pub(super) fn get(&self, id: &Id) -> Option<&Object> {
@@ -47,7 +54,7 @@ impl Store {
 
     /// Adds or replaces an object.
     pub(super) fn insert(&mut self, mut object: Object) -> (Arc<Object>, Touched) {
-        // The new replica is counted first, so that replacing a lone Pod by its like touches nothing.
+        // The new replica is counted first, so that replacing a workload's only Pod with an identical one changes nothing.
         let mut appeared = None;
         if let Spec::Workload(workload) = &mut object.spec {
             let is_first;
@@ -57,7 +64,7 @@ impl Store {
         let mut touched = self.remove(&object.id);
         touched.workloads.extend(appeared);
         let (id, object) = (Arc::new(object.id.clone()), Arc::new(object));
-        for key in keys(&object) {
+        for key in keys(&object, &self.cluster_domain) {
             self.filed.entry(key.clone()).or_default().insert(Arc::clone(&id), Arc::clone(&object));
             touched.keys.push(key);
         }
@@ -67,7 +74,7 @@ impl Store {
 
     pub(super) fn remove(&mut self, id: &Id) -> Touched {
         let Some(object) = self.objects.remove(id) else { return Touched::default() };
-        let mut touched = Touched { keys: keys(&object), workloads: Vec::new() };
+        let mut touched = Touched { keys: keys(&object, &self.cluster_domain), workloads: Vec::new() };
         for key in &touched.keys {
             let Some(filed) = self.filed.get_mut(key) else { continue };
             filed.remove(id);
@@ -84,7 +91,7 @@ impl Store {
     }
 }
 
-/// Answers an analyzer's questions, and notes each so that a change can find who asked.
+/// Looks up objects for an analyzer, and records each lookup so that a later change can run that analyzer again.
 pub(super) struct View<'a> {
     store: &'a Store,
     read: RefCell<Vec<Topic>>,
@@ -104,6 +111,15 @@ impl<'a> View<'a> {
 
     pub(super) fn istio_namespace(&self) -> &'a str {
         &self.store.istio_namespace
+    }
+
+    pub(super) fn cluster_domain(&self) -> &'a str {
+        &self.store.cluster_domain
+    }
+
+    /// The full form of a host that an object in `namespace` names.
+    pub(super) fn qualify(&self, name: &str, namespace: &str) -> String {
+        host::qualify(name, namespace, self.cluster_domain())
     }
 
     pub(super) fn objects(&self, key: Key) -> impl Iterator<Item = &'a Object> + use<'a> {

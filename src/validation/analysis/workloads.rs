@@ -28,13 +28,13 @@ impl Selector {
             && self.labels.selects(&workload.labels)
     }
 
-    /// Each is among the [`terms`] of every workload selected. There is at least one.
+    /// Index terms that every selected workload has among its [`terms`]. There is at least one.
     pub(super) fn terms(&self) -> impl Iterator<Item = &str> {
         self.labels.iter().chain(self.namespace.as_deref()).chain([""])
     }
 }
 
-/// What a workload is filed under: its labels, its namespace, and the empty term that all share.
+/// The index terms of a workload: its labels, its namespace, and the empty term that all share.
 pub(super) fn terms(workload: &Workload) -> impl Iterator<Item = &str> {
     workload.labels.iter().chain([workload.namespace.as_str(), ""])
 }
@@ -86,7 +86,7 @@ impl Workloads {
         true
     }
 
-    /// In an order that depends on history, which a finding must therefore not show.
+    /// The order depends on the order of earlier events, so a finding must not depend on it.
     pub(super) fn select<'a>(&'a self, selector: &Selector) -> impl Iterator<Item = &'a Workload> {
         let filed = selector.terms().map(|term| self.by_term.get(term));
         let rarest = filed.min_by_key(|filed| filed.map_or(0, BTreeMap::len)).flatten();

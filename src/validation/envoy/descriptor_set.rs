@@ -12,7 +12,7 @@ pub(super) fn merge(mut known: DescriptorPool, set: &[u8]) -> Result<DescriptorP
         return Ok(known);
     }
     let mut merged = DescriptorPool::decode(set)?;
-    // A file is refused until its imports are in, and for good if the newer release has renamed it.
+    // A file can be added only after its imports. One that the newer release has renamed is never added.
     let mut waiting: Vec<_> = known.files().map(|file| file.encode_to_vec()).collect();
     loop {
         let before = waiting.len();

@@ -1,4 +1,4 @@
-//! Holds a message to Envoy's field rules, down through each `Any` and `TypedStruct`.
+//! Checks a message against Envoy's field rules, including the content of each `Any` and `TypedStruct`.
 
 use std::collections::HashSet;
 
@@ -9,25 +9,33 @@ use super::{
     message::{Field, Item, Message, NANOS_PER_SECOND, Scalar, Value, item_kind},
     read::Reader,
     rules::{Constraint, MessageRules, Rules},
-    strictness,
+    sensitive, strictness,
     well_known::{Form, is_typed_struct},
 };
-use crate::finding::{Finding, Level, path};
+use crate::model::finding::{Finding, Level, path};
 
 /// Envoy counts a duration in nanoseconds, in 64 bits.
 const TOO_LONG: i128 = i64::MAX as i128 / NANOS_PER_SECOND * NANOS_PER_SECOND;
 
-pub(super) fn check(schema: &Schema, message: &Message<'_>, path: &str) -> Vec<Finding> {
-    let mut enforcer = Enforcer { schema, findings: Vec::new(), level: Level::Error };
+/// Adds to the `findings` that reading the message gave.
+pub(super) fn check(
+    schema: &Schema,
+    message: &Message<'_>,
+    path: &str,
+    findings: Vec<Finding>,
+) -> Vec<Finding> {
+    let mut enforcer = Enforcer { schema, findings, level: Level::Error, sensitive_paths: Vec::new() };
     enforcer.message(message, path, None);
+    sensitive::unquote(&mut enforcer.findings, &enforcer.sensitive_paths);
     enforcer.findings
 }
 
 struct Enforcer<'s> {
     schema: &'s Schema,
     findings: Vec<Finding>,
-    /// What a broken rule amounts to at the present place.
+    /// The level that a broken rule gets in the part that is being checked.
     level: Level,
+    sensitive_paths: Vec<String>,
 }
 
 impl Enforcer<'_> {
@@ -59,7 +67,12 @@ impl Enforcer<'_> {
             let rules = rules.and_then(|rules| rules.fields.get(number)).map(|(_, rules)| rules);
             let slot = holder.filter(|_| strictness::is_envelope(&message.descriptor));
             let is_payload = field.descriptor.name().ends_with("config");
-            self.scoped(!(is_optional && is_payload), |this| {
+            if self.schema.is_sensitive(&field.descriptor) {
+                self.sensitive_paths.push(field.path.clone());
+                self.findings.extend(sensitive::inline_secret(field));
+            }
+            let is_ignored = (is_optional && is_payload) || strictness::is_unread(message, &field.descriptor);
+            self.scoped(!is_ignored, |this| {
                 this.field(field, rules, slot.unwrap_or(&field.descriptor));
             });
         }

@@ -1,10 +1,10 @@
-//! Advice for a field or a type that Envoy's API lacks, and for a bootstrap given in place of resources.
+//! Advice on unknown fields and types, and on a bootstrap that was given instead of resources.
 
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use serde_json::Value as Json;
 
 use super::Schema;
-use crate::finding::{Finding, MAX_QUOTED_CHARS, nearest, quote};
+use crate::model::finding::{Finding, MAX_QUOTED_CHARS, nearest, quote};
 
 /// The most edits between a mistyped type name and the one that is suggested.
 const MAX_TYPE_SLIP: usize = 3;
@@ -36,7 +36,21 @@ pub(super) fn unknown_field(message: &MessageDescriptor, key: &str) -> (String, 
     (format!("{} has no field {}{hint}", message.name(), quote(key)), meant)
 }
 
+pub(super) fn is_v2(type_name: &str) -> bool {
+    type_name.starts_with("envoy.") && type_name.split('.').any(|part| part.starts_with("v2"))
+}
+
 impl Schema {
+    /// The known type whose name is only a few edits from `name`.
+    pub(super) fn mistyped_name(&self, name: &str) -> Option<String> {
+        let similar = self.pool().all_messages().filter_map(|known| {
+            let known =
+                Some(known.full_name()).filter(|known| known.len().abs_diff(name.len()) <= MAX_TYPE_SLIP)?;
+            Some((strsim::osa_distance(name, known), known.to_owned()))
+        });
+        similar.min().and_then(|(distance, known)| (distance <= MAX_TYPE_SLIP).then_some(known))
+    }
+
     /// Explains a type URL that names no known message.
     pub(crate) fn unknown_type(&self, url: &str, path: String) -> Finding {
         let name = url.rsplit('/').next().unwrap_or_default();
@@ -45,7 +59,7 @@ impl Schema {
         let known: Vec<_> =
             self.pool().all_messages().map(|message| message.full_name().to_owned()).collect();
         // A name that many extensions share, such as `Config`, says nothing about which was meant.
-        let namesake = || {
+        let same_name = || {
             let namesakes: Vec<_> = known.iter().filter(|known| last_word(known) == short).collect();
             let is_telling = namesakes.len() <= 4;
             namesakes.into_iter().filter(|_| is_telling).min_by_key(|known| strsim::levenshtein(name, known))
@@ -56,19 +70,16 @@ impl Schema {
         if name.len() > MAX_QUOTED_CHARS {
             return Finding::error("UnknownType", path, format!("unknown type {}", quote(name)));
         }
-        if name.starts_with("envoy.") && name.split('.').any(|part| part.starts_with("v2")) {
+        if is_v2(name) {
             let cause = format!("{} is from the v2 API, which Envoy has removed", quote(name));
-            return Finding::error("V2Type", path, cause + &suggest(namesake()));
+            return Finding::error("V2Type", path, cause + &suggest(same_name()));
         }
-        let slip = (known.iter().filter(|known| known.len().abs_diff(name.len()) <= MAX_TYPE_SLIP))
-            .map(|known| (strsim::osa_distance(name, known), known))
-            .min()
-            .and_then(|(distance, known)| (distance <= MAX_TYPE_SLIP).then_some(known));
+        let slip = self.mistyped_name(name);
         let cause = format!(
             "unknown type {}{} For a custom or contrib extension, pass its descriptors with --descriptors \
              or wrap its config in a TypedStruct",
             quote(name),
-            suggest(slip.or_else(namesake)),
+            suggest(slip.as_ref().or_else(same_name)),
         );
         Finding::error("UnknownType", path, cause)
     }

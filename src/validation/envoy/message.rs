@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value as Json;
 
-use crate::finding::quote;
+use crate::model::finding::quote;
 
 pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
@@ -24,7 +24,7 @@ pub(super) enum Scalar {
 pub(super) enum Value<'a> {
     Scalar(Scalar),
     Message(Message<'a>),
-    /// Could not be read, which has been reported. No rule applies to it.
+    /// A value that could not be read. No rule applies to it.
     Invalid,
 }
 
@@ -107,6 +107,32 @@ impl<'a> Message<'a> {
 
     pub(super) fn item(&self, name: &str) -> Option<&Item<'a>> {
         self.fields.values().find(|field| field.descriptor.name() == name)?.items.first()
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &Value<'a>> {
+        let field = self.fields.values().find(|field| field.descriptor.name() == name);
+        field.into_iter().flat_map(|field| &field.items).map(|item| &item.value)
+    }
+
+    /// The messages in a field, whether it is a list or not.
+    pub(super) fn children(&self, name: &str) -> impl Iterator<Item = &Self> {
+        self.values(name).filter_map(|value| match value {
+            Value::Message(message) => Some(message),
+            _ => None,
+        })
+    }
+
+    /// The strings in a field, whether it is a list or not.
+    pub(super) fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.values(name).filter_map(|value| match value {
+            Value::Scalar(Scalar::Text(text)) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    /// A string field, which is empty if it is not set.
+    pub(super) fn text(&self, name: &str) -> &str {
+        self.texts(name).next().unwrap_or_default()
     }
 
     pub(super) fn scalar(&self, name: &str) -> Option<&Scalar> {

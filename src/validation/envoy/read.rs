@@ -4,24 +4,33 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::{Map, Value as Json};
 
 use super::{
-    Schema, hints,
+    Schema, hints, istiod,
     message::{Field, Item, Message, Scalar, Value, item_kind},
-    scalar::{self, Refusal},
+    scalar,
+    scalar::ScalarError,
 };
-use crate::finding::{Finding, path};
+use crate::model::finding::{Finding, path};
 
 /// Suggestions cost time, so reading stops after this many faults.
 const MAX_ERRORS: usize = 60;
 
+/// Whose JSON parser to imitate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Envoy,
+    Istiod,
+}
+
 pub(super) struct Reader<'s> {
     pub schema: &'s Schema,
+    pub dialect: Dialect,
     pub findings: Vec<Finding>,
     errors: usize,
 }
 
 impl<'s> Reader<'s> {
     pub(super) fn new(schema: &'s Schema) -> Self {
-        Self { schema, findings: Vec::new(), errors: 0 }
+        Self { schema, dialect: Dialect::Envoy, findings: Vec::new(), errors: 0 }
     }
 
     pub(super) fn fail<T>(&mut self, error: Finding) -> Option<T> {
@@ -30,7 +39,7 @@ impl<'s> Reader<'s> {
         None
     }
 
-    pub(super) fn refuse<T>(&mut self, refusal: Refusal, path: &str) -> Option<T> {
+    pub(super) fn refuse<T>(&mut self, refusal: ScalarError, path: &str) -> Option<T> {
         self.fail(Finding::error(refusal.code, path, refusal.cause))
     }
 
@@ -83,7 +92,7 @@ impl<'s> Reader<'s> {
                 }
             }
         }
-        // One slip is one finding: the field that was meant is not also reported as missing.
+        // A misspelling gets one finding: the field that was meant is not also reported as missing.
         for (number, json, path) in misspelt {
             if !message.fields.contains_key(&number) {
                 message = message.with(number, Value::Invalid, json, &path);
@@ -130,12 +139,16 @@ impl<'s> Reader<'s> {
 
     /// Envoy takes a lone item for a list, and flattens a list of lists.
     fn list<'a>(&mut self, kind: &Kind, json: &'a Json, path: &str, items: &mut Vec<Item<'a>>) {
+        let is_lenient = self.dialect == Dialect::Envoy;
         let Some(elements) = json.as_array() else {
+            if !is_lenient {
+                self.refuse::<()>(scalar::expected("a list", json), path);
+            }
             return items.push(self.item(kind, json, path.to_owned()));
         };
         for (index, element) in elements.iter().enumerate() {
             let path = path::index(path, index);
-            if element.is_array() && !is_message(kind, "google.protobuf.Value") {
+            if is_lenient && element.is_array() && !is_message(kind, "google.protobuf.Value") {
                 self.list(kind, element, &path, items);
             } else {
                 items.push(self.item(kind, element, path));
@@ -168,7 +181,9 @@ impl<'s> Reader<'s> {
     }
 
     fn scalar(&mut self, kind: &Kind, json: &Json, path: &str) -> Option<Scalar> {
-        match scalar::read(kind, json) {
+        let spelling =
+            if self.dialect == Dialect::Istiod { istiod::check_spelling(kind, json) } else { Ok(()) };
+        match spelling.and_then(|()| scalar::read(kind, json)) {
             Ok(scalar) => {
                 if *kind == Kind::String && json.is_f64() {
                     let cause =

@@ -1,6 +1,6 @@
 //! Finds the other resources that a resource names.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, ReflectMessage as _, Value};
 
@@ -11,38 +11,46 @@ use super::{
     well_known::is_typed_struct,
     wire,
 };
-use crate::resource::{Key, ResourceType};
+use crate::model::resource::{Key, ResourceType};
 
 /// Each `Any` is decoded afresh, so the decoder's own limit does not bound their nesting.
-const MAX_DEPTH: usize = 200;
+pub(super) const MAX_DEPTH: usize = 200;
 /// `Cluster.DiscoveryType.EDS`.
 const EDS: Value = Value::EnumNumber(3);
 
-pub(super) fn of(schema: &Schema, resource: &DynamicMessage) -> Vec<Key> {
-    let mut search = Search { schema, found: BTreeSet::new() };
+/// Returns every resource that this one names, and then the ones among them that are optional.
+pub(super) fn of(schema: &Schema, resource: &DynamicMessage) -> (Vec<Key>, Vec<Key>) {
+    let mut search = Search { schema, found: BTreeMap::new() };
     search.message(resource, 0);
-    search.found.into_iter().collect()
+    let optional =
+        search.found.iter().filter(|(_, is_needed)| !**is_needed).map(|(key, _)| key.clone()).collect();
+    (search.found.into_keys().collect(), optional)
 }
 
 struct Search<'s> {
     schema: &'s Schema,
-    found: BTreeSet<Key>,
+    /// Each resource that was named, and whether any reference to it is required.
+    found: BTreeMap<Key, bool>,
 }
 
 impl Search<'_> {
     fn add(&mut self, ty: ResourceType, name: &str) {
+        self.note(ty, name, true);
+    }
+
+    fn note(&mut self, ty: ResourceType, name: &str, is_needed: bool) {
         if !name.is_empty() {
-            self.found.insert(Key::new(ty, name));
+            *self.found.entry(Key::new(ty, name)).or_default() |= is_needed;
         }
     }
 
     fn message(&mut self, message: &DynamicMessage, depth: usize) {
         match message.descriptor().full_name() {
             _ if depth > MAX_DEPTH => {}
-            // Data, on which the proxy does not act.
+            // This is plain data, so it refers to nothing.
             "envoy.config.core.v3.Metadata" | "google.protobuf.Struct" => {}
             "google.protobuf.Any" => {
-                if let Some(payload) = self.unpack(message) {
+                if let Some(payload) = unpack(self.schema, message) {
                     self.message(&payload, depth + 1);
                 }
             }
@@ -65,7 +73,7 @@ impl Search<'_> {
         }
     }
 
-    /// Notes what this message makes the proxy ask us for.
+    /// Records the resources that this message makes the proxy request from rollcall.
     fn subscriptions(&mut self, type_name: &str, message: &DynamicMessage) {
         match type_name {
             "envoy.config.cluster.v3.Cluster" => {
@@ -99,25 +107,30 @@ impl Search<'_> {
             }
             // Every kind of filter spells these two fields alike.
             _ => {
-                if child(message, "config_discovery").is_some_and(|source| is_ours(source, "config_source")) {
-                    self.add(ResourceType::Extension, text(message, "name"));
+                if let Some(source) =
+                    child(message, "config_discovery").filter(|it| is_ours(it, "config_source"))
+                {
+                    // With only the default, the listener warms until its fetch times out, and no ACK says when.
+                    let is_optional = get(source, "default_config").is_some()
+                        && get(source, "apply_default_config_without_warming").is_some();
+                    self.note(ResourceType::Extension, text(message, "name"), !is_optional);
                 }
             }
         }
     }
+}
 
-    /// Opens an `Any`, and the `TypedStruct` in it if there is one. An unknown type stays shut.
-    fn unpack(&self, any: &DynamicMessage) -> Option<DynamicMessage> {
-        let descriptor = self.schema.by_url(text(any, "type_url"))?;
-        let payload = DynamicMessage::decode(descriptor, get(any, "value")?.as_bytes()?.clone()).ok()?;
-        if !is_typed_struct(&payload.descriptor()) {
-            return Some(payload);
-        }
-        let descriptor = self.schema.by_url(text(&payload, "type_url"))?;
-        let json = serde_json::to_value(child(&payload, "value")?).ok()?;
-        let content = Reader::new(self.schema).message(&descriptor, &json, "")?;
-        DynamicMessage::decode(descriptor, wire::encode(&content).as_slice()).ok()
+/// Opens an `Any`, and the `TypedStruct` in it if there is one. An unknown type is not decoded.
+pub(super) fn unpack(schema: &Schema, any: &DynamicMessage) -> Option<DynamicMessage> {
+    let descriptor = schema.by_url(text(any, "type_url"))?;
+    let payload = DynamicMessage::decode(descriptor, get(any, "value")?.as_bytes()?.clone()).ok()?;
+    if !is_typed_struct(&payload.descriptor()) {
+        return Some(payload);
     }
+    let descriptor = schema.by_url(text(&payload, "type_url"))?;
+    let json = serde_json::to_value(child(&payload, "value")?).ok()?;
+    let content = Reader::new(schema).message(&descriptor, &json, "")?;
+    DynamicMessage::decode(descriptor, wire::encode(&content).as_slice()).ok()
 }
 
 /// Whether the config source in `field` is the server that sent the resource.

@@ -10,7 +10,7 @@ use prost_reflect::{EnumDescriptor, Kind};
 use serde_json::Value as Json;
 
 use super::message::{NANOS_PER_SECOND, Scalar};
-use crate::finding::{describe, nearest};
+use crate::model::finding::{describe, nearest};
 
 /// Ten thousand years, protobuf's limit.
 const MAX_DURATION_SECONDS: i128 = 315_576_000_000;
@@ -23,16 +23,16 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// Why a value cannot be read.
-pub(super) struct Refusal {
+pub(super) struct ScalarError {
     pub code: &'static str,
     pub cause: String,
 }
 
-pub(super) fn expected(what: &str, json: &Json) -> Refusal {
-    Refusal { code: "InvalidValue", cause: format!("expected {what}, found {}", describe(json)) }
+pub(super) fn expected(what: &str, json: &Json) -> ScalarError {
+    ScalarError { code: "InvalidValue", cause: format!("expected {what}, found {}", describe(json)) }
 }
 
-pub(super) fn read(kind: &Kind, json: &Json) -> Result<Scalar, Refusal> {
+pub(super) fn read(kind: &Kind, json: &Json) -> Result<Scalar, ScalarError> {
     match kind {
         Kind::Bool => boolean(json).map(Scalar::Bool).ok_or_else(|| expected("true or false", json)),
         Kind::String => text(json).map(Scalar::Text),
@@ -59,7 +59,7 @@ fn boolean(json: &Json) -> Option<bool> {
     }
 }
 
-fn text(json: &Json) -> Result<String, Refusal> {
+fn text(json: &Json) -> Result<String, ScalarError> {
     match json {
         Json::String(text) => Ok(text.clone()),
         // Envoy's YAML loader makes text of every number but a 32-bit integer.
@@ -96,7 +96,7 @@ fn integer(json: &Json) -> Option<i128> {
     exact.or_else(|| float(json).filter(|value| value.fract() == 0.0).map(|value| value as i128))
 }
 
-fn within(json: &Json, range: RangeInclusive<i128>) -> Result<Scalar, Refusal> {
+fn within(json: &Json, range: RangeInclusive<i128>) -> Result<Scalar, ScalarError> {
     match integer(json) {
         Some(value) if range.contains(&value) => Ok(Scalar::Int(value)),
         Some(_) => Err(expected(&format!("a whole number from {} to {}", range.start(), range.end()), json)),
@@ -104,7 +104,7 @@ fn within(json: &Json, range: RangeInclusive<i128>) -> Result<Scalar, Refusal> {
     }
 }
 
-fn enumerated(values: &EnumDescriptor, json: &Json) -> Result<i32, Refusal> {
+fn enumerated(values: &EnumDescriptor, json: &Json) -> Result<i32, ScalarError> {
     let name = json.as_str().unwrap_or_default();
     let by_name = values
         .get_value_by_name(name)
@@ -117,12 +117,12 @@ fn enumerated(values: &EnumDescriptor, json: &Json) -> Result<i32, Refusal> {
             None => String::new(),
         };
         let cause = format!("found {}{hint}, expected one of {}", describe(json), names.join(", "));
-        Refusal { code: "InvalidEnum", cause }
+        ScalarError { code: "InvalidEnum", cause }
     })
 }
 
 /// Reads `1.5s` as nanoseconds.
-pub(super) fn duration(json: &Json) -> Result<i128, Refusal> {
+pub(super) fn duration(json: &Json) -> Result<i128, ScalarError> {
     let text = json.as_str().map_or_else(|| json.to_string(), str::to_owned);
     seconds(&text).ok_or_else(|| {
         let meant = humantime::parse_duration(&text)
@@ -134,7 +134,7 @@ pub(super) fn duration(json: &Json) -> Result<i128, Refusal> {
             Some(meant) => format!("a duration is seconds followed by \"s\": write {meant}, not {text}"),
             None => expected("a duration in seconds, such as 5s or 0.25s", json).cause,
         };
-        Refusal { code: "InvalidDuration", cause }
+        ScalarError { code: "InvalidDuration", cause }
     })
 }
 

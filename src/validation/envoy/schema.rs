@@ -1,17 +1,18 @@
 //! The message types that rollcall knows, and their field rules.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
-use prost_reflect::{DescriptorError, DescriptorPool, MessageDescriptor};
+use prost_reflect::{DescriptorError, DescriptorPool, FieldDescriptor, MessageDescriptor};
 
-use super::{descriptor_set, rules::MessageRules};
-use crate::resource::ResourceType;
+use super::{descriptor_set, rules::MessageRules, sensitive};
+use crate::model::resource::ResourceType;
 
 /// Envoy's API as an encoded `FileDescriptorSet`.
 pub const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -45,13 +46,19 @@ pub struct Schema {
     pool: DescriptorPool,
     /// By the message's full name, for those that have any.
     rules: HashMap<String, MessageRules>,
+    /// The full names of the fields that hold secrets.
+    sensitive: HashSet<String>,
     requests: [MessageDescriptor; 2],
 }
 
 impl Schema {
     /// Adds each `FileDescriptorSet` to the built-in types.
     pub fn load(extra_descriptor_files: &[PathBuf]) -> Result<Self, LoadError> {
-        let mut pool = DescriptorPool::decode(BUILT_IN).expect("the build script wrote a complete set");
+        // Schemas with no custom types share one copy of the built-in ones.
+        static SHARED: OnceLock<DescriptorPool> = OnceLock::new();
+        let decode = || DescriptorPool::decode(BUILT_IN).expect("the build script wrote a complete set");
+        let mut pool =
+            if extra_descriptor_files.is_empty() { SHARED.get_or_init(decode).clone() } else { decode() };
         let requests = ["DiscoveryRequest", "DeltaDiscoveryRequest"].map(|name| {
             pool.get_message_by_name(&format!("envoy.service.discovery.v3.{name}")).expect("it is built in")
         });
@@ -67,7 +74,8 @@ impl Schema {
             .all_messages()
             .filter_map(|message| Some((message.full_name().to_owned(), MessageRules::of(&message)?)))
             .collect();
-        Ok(Self { pool, rules, requests })
+        let sensitive = sensitive::fields(&pool);
+        Ok(Self { pool, rules, sensitive, requests })
     }
 
     /// The requests of state-of-the-world and of delta.
@@ -85,6 +93,10 @@ impl Schema {
 
     pub(super) fn resource(&self, ty: ResourceType) -> MessageDescriptor {
         self.by_url(ty.url()).expect("loading checked for every resource type")
+    }
+
+    pub(super) fn is_sensitive(&self, field: &FieldDescriptor) -> bool {
+        self.sensitive.contains(field.full_name())
     }
 
     pub(super) fn rules(&self, message: &MessageDescriptor) -> Option<&MessageRules> {

@@ -2,7 +2,7 @@
 //!
 //! Envoy checks a resource down to, but not into, each `Any`. What is inside is checked only if the
 //! extension that unpacks it asks for that, and not all do. A broken rule is therefore an error in
-//! the places listed here, and a warning elsewhere.
+//! the places listed here, and a warning elsewhere. A slot is a field that holds an extension's config.
 
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 
@@ -82,6 +82,14 @@ fn is_per_route(message: &MessageDescriptor) -> bool {
     name.contains("PerRoute") || name.ends_with("Override") || name == "CorsPolicy"
 }
 
+/// Whether the field is beside an `api_listener`. Such a listener is for gRPC, which reads nothing else of it
+/// but its name.
+pub(super) fn is_unread(holder: &Message<'_>, field: &FieldDescriptor) -> bool {
+    holder.descriptor.full_name() == "envoy.config.listener.v3.Listener"
+        && holder.item("api_listener").is_some()
+        && !["name", "api_listener"].contains(&field.name())
+}
+
 /// Explains a payload that belongs to another family of extensions than the one `slot` takes.
 pub(super) fn misplacement(slot: &FieldDescriptor, payload: &MessageDescriptor) -> Option<String> {
     let (.., wanted) = FAMILIES.iter().find(|(field, ..)| *field == slot.full_name())?;
@@ -100,7 +108,7 @@ pub(super) fn lack_of_type(holder: &Message<'_>) -> Option<String> {
     })
 }
 
-/// Such a message only passes its payload on, so the slot is the field that holds the message.
+/// Whether the message only wraps its payload. The slot is then the field that holds the wrapper.
 pub(super) fn is_envelope(message: &MessageDescriptor) -> bool {
     message.name() == "TypedExtensionConfig"
 }
@@ -108,7 +116,7 @@ pub(super) fn is_envelope(message: &MessageDescriptor) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::envoy::Schema;
+    use crate::validation::envoy::Schema;
 
     #[test]
     fn every_listed_slot_is_a_field_of_envoys_api() {

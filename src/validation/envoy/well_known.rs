@@ -4,11 +4,12 @@ use prost_reflect::{Kind, MessageDescriptor};
 use serde_json::Value as Json;
 
 use super::{
+    istiod,
     message::{Message, NANOS_PER_SECOND, Scalar, Value},
-    read::Reader,
+    read::{Dialect, Reader},
     scalar,
 };
-use crate::finding::{Finding, path, quote};
+use crate::model::finding::{Finding, path, quote};
 
 /// Above this, a `Struct`'s floating-point number would lose digits.
 const MAX_EXACT_INTEGER: u128 = 1 << 53;
@@ -59,16 +60,18 @@ impl Reader<'_> {
             Form::Any => self.any(descriptor, json, path),
             Form::Plain => self.plain(descriptor, json, path),
             // Envoy also takes the rest field by field, as in `{seconds: 5}`.
-            _ if json.is_object() => self.plain(descriptor, json, path),
+            _ if json.is_object() && self.dialect == Dialect::Envoy => self.plain(descriptor, json, path),
             Form::Wrapper => self.only_field(descriptor, 1, json, path),
             Form::Duration => {
-                let nanos = scalar::duration(json).map_or_else(|refusal| self.refuse(refusal, path), Some)?;
+                let read = if self.dialect == Dialect::Istiod { istiod::duration } else { scalar::duration };
+                let nanos = read(json).map_or_else(|refusal| self.refuse(refusal, path), Some)?;
                 Some(time(descriptor, nanos / NANOS_PER_SECOND, nanos % NANOS_PER_SECOND, json, path))
             }
             Form::Timestamp => match json.as_str().map(str::parse::<prost_types::Timestamp>) {
                 Some(Ok(at)) => Some(time(descriptor, at.seconds.into(), at.nanos.into(), json, path)),
                 _ => self.refuse(scalar::expected("a time such as 2030-01-31T12:00:00Z", json), path),
             },
+            Form::FieldMask if self.dialect == Dialect::Istiod => self.plain(descriptor, json, path),
             Form::FieldMask => self.field_mask(descriptor, json, path),
         }
     }
@@ -104,7 +107,7 @@ impl Reader<'_> {
 
     fn any<'a>(&mut self, descriptor: &MessageDescriptor, json: &'a Json, path: &str) -> Option<Message<'a>> {
         let entries = self.mapping(json, path)?;
-        if entries.is_empty() {
+        if entries.is_empty() && self.dialect == Dialect::Envoy {
             return Some(Message::new(descriptor));
         }
         let Some(url) = entries.get("@type") else {
@@ -114,7 +117,10 @@ impl Reader<'_> {
         let type_path = path::key(path, "@type");
         let url = url.as_str().or_else(|| self.refuse(scalar::expected("a type URL", url), &type_path))?;
         let Some(payload_type) = self.schema.by_url(url) else {
-            return self.fail(self.schema.unknown_type(url, type_path));
+            return self.fail(match self.dialect {
+                Dialect::Envoy => self.schema.unknown_type(url, type_path),
+                Dialect::Istiod => self.schema.unknown_to_istiod(url, type_path)?,
+            });
         };
         if url.rfind('/').is_none_or(|slash| slash == 0) {
             let cause = format!(

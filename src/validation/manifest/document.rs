@@ -5,10 +5,11 @@ use serde_json::Value as Json;
 use super::{
     ParseError,
     node::{Content, Node},
+    template::RENDER_ADVICE,
 };
 use crate::{
-    envoy::{self, BOOTSTRAP_ADVICE},
-    finding::{describe, nearest, path, quote},
+    model::finding::{describe, nearest, path, quote},
+    validation::{envoy, envoy::BOOTSTRAP_ADVICE},
 };
 
 const API_VERSION: &str = "rollcall.dev/v1alpha1";
@@ -61,7 +62,7 @@ impl Document {
         ParseError::new(code, self.line_of(path), cause)
     }
 
-    /// A near miss would otherwise be skipped as some other kind, and its config silently dropped.
+    /// Refuses a misspelt `kind` or `apiVersion`. The object would otherwise be skipped silently as some other kind.
     fn check_identity(&self) -> Result<(), ParseError> {
         if self.kind.eq_ignore_ascii_case(KIND) && self.api_version != API_VERSION {
             let cause = format!("an {KIND} has apiVersion {API_VERSION}, not {}", quote(&self.api_version));
@@ -174,6 +175,8 @@ fn not_an_object(node: &Node) -> ParseError {
             "Envoy resources must be listed under spec.resources of an object with apiVersion {API_VERSION}, \
              kind {KIND} and a metadata.name"
         )
+    } else if ["apiVersion", "name", "version"].iter().all(|key| json.get(key).is_some()) {
+        format!("this describes a Helm chart, so {RENDER_ADVICE}")
     } else if json.is_object() {
         let missing = if json["kind"].is_string() { "apiVersion" } else { "kind" };
         format!(

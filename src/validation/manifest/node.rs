@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value as Json;
 
-use crate::finding::path::{self, Step};
+use crate::model::finding::{path, path::Step};
 
 /// Cheap to clone, so that an alias shares what its anchor holds.
 #[derive(Clone, Debug)]

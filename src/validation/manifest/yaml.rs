@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle, Tag};
 
 use super::{
     ParseError,
     node::{Content, Node},
     scalar,
 };
-use crate::finding::quote;
+use crate::model::finding::quote;
 
 const MAX_DEPTH: usize = 128;
 /// Both count a file with its aliases expanded.
@@ -83,7 +83,7 @@ impl<'t> Builder<'t> {
         if cause.contains("recursion limit") {
             return too_deep(self.lines_before + line);
         }
-        // The parser often notices a slip only a line or two later, or blames the line before it.
+        // The parser often notices a mistake only a line or two later, or blames the line before it.
         let mut nearby = (1..).zip(self.text.lines()).skip(line.saturating_sub(3)).take(4);
         let hint = nearby
             .find_map(|(number, text)| Some(format!("; line {} {}", self.lines_before + number, slip(text)?)))
@@ -120,7 +120,7 @@ impl<'t> Builder<'t> {
             Event::Scalar(text, style, _, tag) => {
                 Node::new(line, Content::Scalar(typed(&text, style, tag.as_deref())))
             }
-            Event::SequenceStart(..) => Node::new(line, self.list(depth + 1)?),
+            Event::SequenceStart(style, ..) => Node::new(line, self.list(style, depth + 1)?),
             Event::MappingStart(..) => Node::new(line, self.mapping(depth + 1)?),
             Event::Alias(anchor) => {
                 let Some((node, extent)) = self.anchors.get(&anchor).cloned() else {
@@ -143,12 +143,15 @@ impl<'t> Builder<'t> {
         Ok(node)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Content, ParseError> {
+    fn list(&mut self, style: StructureStyle, depth: usize) -> Result<Content, ParseError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
                 (Event::SequenceEnd, _) => return Ok(Content::List(items)),
-                (event, line) => items.push(self.node(event, line, depth)?),
+                (event, line) => {
+                    let item = self.node(event, line, depth)?;
+                    items.push(if style == StructureStyle::Flow { as_address(item) } else { item });
+                }
             }
         }
     }
@@ -180,11 +183,23 @@ impl<'t> Builder<'t> {
     }
 }
 
+/// In `[2001:db8::]`, YAML 1.2 sees a key with no value, and kubectl sees an IPv6 address.
+fn as_address(item: Node) -> Node {
+    let Content::Mapping(entries) = &*item.content else { return item };
+    match entries.first_key_value() {
+        Some((key, value)) if entries.len() == 1 && matches!(*value.content, Content::Scalar(Json::Null)) => {
+            let is_address = key.ends_with(':') && key.chars().all(|c| c == ':' || c.is_ascii_hexdigit());
+            if is_address { Node::new(item.line, Content::Scalar(format!("{key}:").into())) } else { item }
+        }
+        _ => item,
+    }
+}
+
 fn too_deep(line: usize) -> ParseError {
     ParseError::new("TooDeep", line, format!("nested more than {MAX_DEPTH} levels deep"))
 }
 
-/// Names a common slip that a line shows.
+/// Names a common mistake, if the line has one.
 fn slip(line: &str) -> Option<&'static str> {
     Some(match line.trim_start_matches([' ', '-']) {
         text if text.starts_with("@type") => "needs \"@type\" in quotes",
@@ -208,9 +223,7 @@ fn key_text(key: &Node) -> Result<String, ParseError> {
     match &*key.content {
         Content::Scalar(Json::String(text)) => Ok(text.clone()),
         Content::Scalar(other) => Ok(other.to_string()),
-        _ => {
-            Err(ParseError::syntax(key.line, "a key must be text; is this a template that was not rendered?"))
-        }
+        _ => Err(ParseError::syntax(key.line, "a key must be text")),
     }
 }
 

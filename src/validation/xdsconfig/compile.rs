@@ -5,15 +5,23 @@ use std::collections::{HashMap, HashSet};
 use kube::core::Selector;
 use serde_json::Value as Json;
 
-use super::{entry, limits, selector};
+use super::{entry, selector, undeliverable};
 use crate::{
-    envoy::{self, BOOTSTRAP_ADVICE, Schema},
-    finding::{Finding, describe, nearest, path, quote},
-    resource::{Key, Resource},
+    model::{
+        finding::{Finding, describe, nearest, path, quote},
+        resource::{Key, Resource, ResourceType},
+    },
+    validation::{
+        envoy,
+        envoy::{BOOTSTRAP_ADVICE, Bootstrap, Schema},
+        limits,
+    },
 };
 
 /// The most findings that one object gets from each of `compile` and `missing_references`.
 const MAX_FINDINGS: usize = 50;
+const OPTIONAL_FILTER: &str =
+    "a filter works without one only if it has both default_config and apply_default_config_without_warming";
 
 #[derive(Clone, Debug, Default)]
 pub struct Compiled {
@@ -32,6 +40,11 @@ impl Compiled {
 
 /// Compiles a raw `spec`, which may be null or malformed.
 pub fn compile(schema: &Schema, spec: &Json) -> Compiled {
+    compile_against(schema, spec, &Bootstrap::default())
+}
+
+/// Compiles a `spec` for proxies that are known to have this bootstrap.
+pub fn compile_against(schema: &Schema, spec: &Json, bootstrap: &Bootstrap) -> Compiled {
     if let Err(refusal) = limits::check(spec) {
         return Compiled { findings: vec![refusal], ..Compiled::default() };
     }
@@ -44,11 +57,16 @@ pub fn compile(schema: &Schema, spec: &Json) -> Compiled {
         findings.push(expected("InvalidValue", "spec", "a mapping with selector and resources", spec));
     }
     let selector = selector::read(&spec["selector"], &mut findings);
-    let resources = resources(schema, &spec["resources"], &mut findings);
+    let resources = resources(schema, &spec["resources"], bootstrap, &mut findings);
     Compiled { selector, resources, findings: capped(findings) }
 }
 
-fn resources(schema: &Schema, json: &Json, findings: &mut Vec<Finding>) -> Vec<Resource> {
+fn resources(
+    schema: &Schema,
+    json: &Json,
+    bootstrap: &Bootstrap,
+    findings: &mut Vec<Finding>,
+) -> Vec<Resource> {
     const PATH: &str = "spec.resources";
     let entries = match json {
         Json::Array(entries) => entries.as_slice(),
@@ -64,15 +82,18 @@ fn resources(schema: &Schema, json: &Json, findings: &mut Vec<Finding>) -> Vec<R
     };
     let mut resources = Vec::new();
     let mut first_use = HashMap::new();
+    let mut sources = Vec::new();
     let mut errors = 0;
     for (index, json) in entries.iter().enumerate() {
         let (at, known) = (path::index(PATH, index), findings.len());
-        if let Some(resource) = entry::read(schema, json, &at, findings) {
+        if let Some((resource, its_sources)) = entry::read(schema, json, &at, findings) {
+            let at = path::key(&at, entry::name_key(resource.key.ty, json));
+            findings.extend(undeliverable::name(&resource.key, &at, bootstrap));
+            sources.extend(its_sources);
             let first = *first_use.entry(resource.key.clone()).or_insert(index);
             if first == index {
                 resources.push(resource);
             } else {
-                let at = path::key(&at, entry::name_key(resource.key.ty, json));
                 let cause = format!("{} is already defined at {}", resource.key, path::index(PATH, first));
                 findings.push(Finding::error("DuplicateName", at, cause));
             }
@@ -82,6 +103,7 @@ fn resources(schema: &Schema, json: &Json, findings: &mut Vec<Finding>) -> Vec<R
             break;
         }
     }
+    findings.extend(sources.iter().filter_map(|source| undeliverable::source(source, &first_use, bootstrap)));
     resources
 }
 
@@ -92,14 +114,28 @@ pub fn missing_references<'a>(
     resources: impl IntoIterator<Item = &'a Resource> + Clone,
     exists: impl Fn(&Key) -> bool,
 ) -> Vec<Finding> {
+    missing_references_against(resources, exists, None)
+}
+
+/// Like `missing_references`, but the static clusters of `bootstrap` also count.
+pub fn missing_references_against<'a>(
+    resources: impl IntoIterator<Item = &'a Resource> + Clone,
+    exists: impl Fn(&Key) -> bool,
+    bootstrap: Option<&Bootstrap>,
+) -> Vec<Finding> {
+    let exists =
+        |key: &Key| exists(key) || bootstrap.is_some_and(|bootstrap| bootstrap.statics.contains(key));
+    let hint = match bootstrap {
+        Some(_) => "the bootstrap lacks it too",
+        None => "it may be in the bootstrap or on its way",
+    };
     let own: HashSet<_> = resources.clone().into_iter().map(|resource| &resource.key).collect();
     let mut findings = Vec::new();
     for (index, resource) in resources.into_iter().enumerate() {
-        for missing in resource.references.iter().filter(|key| !own.contains(key) && !exists(key)) {
-            let cause = format!(
-                "{} refers to {missing}, which no object defines; it may be in the bootstrap or on its way",
-                resource.key
-            );
+        let needed = resource.references.iter().filter(|key| !resource.works_without(key));
+        for missing in needed.filter(|key| !own.contains(key) && !exists(key)) {
+            let hint = if missing.ty == ResourceType::Extension { OPTIONAL_FILTER } else { hint };
+            let cause = format!("{} refers to {missing}, which no object defines; {hint}", resource.key);
             findings.push(Finding::warning("MissingReference", path::index("spec.resources", index), cause));
         }
     }

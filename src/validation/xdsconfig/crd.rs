@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::ledger::{Progress, Rejection};
+use crate::model::status::{Progress, Rejection};
 
 /// Envoy resources, and the proxies that get them.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +26,7 @@ use crate::ledger::{Progress, Rejection};
     printcolumn = r#"{"name":"Reconciled","type":"string","jsonPath":".status.conditions[?(@.type==\"Reconciled\")].status"}"#,
     printcolumn = r#"{"name":"Proxies","type":"string","jsonPath":".status.proxies"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Reconciled\")].reason"}"#,
+    printcolumn = r#"{"name":"Warnings","type":"string","jsonPath":".status.conditions[?(@.reason==\"Warnings\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Generation","type":"integer","priority":1,"jsonPath":".metadata.generation"}"#,
     printcolumn = r#"{"name":"Observed","type":"integer","priority":1,"jsonPath":".status.observedGeneration"}"#,
@@ -69,7 +70,7 @@ fn any_objects(_: &mut SchemaGenerator) -> Schema {
 pub fn definition(status_defaults: bool) -> Value {
     let mut crd = json!(XdsConfig::crd());
     let fields = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
-    // Were a misspelt selector pruned, the object would reach every proxy. Kept, it is called invalid.
+    // If the API server pruned a misspelt selector, the object would reach every proxy. So it is kept, and reported.
     let keep = "x-kubernetes-preserve-unknown-fields";
     fields["spec"][keep] = json!(true);
     fields["spec"]["properties"]["selector"][keep] = json!(true);

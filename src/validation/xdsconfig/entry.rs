@@ -4,15 +4,25 @@ use serde_json::Value as Json;
 
 use super::compile::expected;
 use crate::{
-    envoy::{self, BOOTSTRAP_ADVICE, Schema},
-    finding::{Finding, nearest, path, quote},
-    resource::{Resource, ResourceType},
+    model::{
+        finding::{Finding, nearest, path, quote},
+        resource::{Resource, ResourceType},
+    },
+    validation::{
+        envoy,
+        envoy::{BOOTSTRAP_ADVICE, ConfigSource, Schema},
+    },
 };
 
 /// Gives the resource whenever it has a type and a name, even if some findings are errors.
-pub(super) fn read(schema: &Schema, json: &Json, at: &str, findings: &mut Vec<Finding>) -> Option<Resource> {
+pub(super) fn read(
+    schema: &Schema,
+    json: &Json,
+    at: &str,
+    findings: &mut Vec<Finding>,
+) -> Option<(Resource, Vec<ConfigSource>)> {
     let ty = resource_type(schema, json, at).map_err(|finding| findings.push(finding)).ok()?;
-    let (body, mut found) = schema.encode(ty, json, at);
+    let (body, mut found, sources) = schema.encode(ty, json, at);
     let resource = schema.inspect(ty, body);
     let name_at = path::key(at, name_key(ty, json));
     match &resource {
@@ -38,7 +48,7 @@ pub(super) fn read(schema: &Schema, json: &Json, at: &str, findings: &mut Vec<Fi
         Ok(_) => {}
     }
     findings.append(&mut found);
-    resource.ok().filter(|resource| !resource.key.name.is_empty())
+    resource.ok().filter(|resource| !resource.key.name.is_empty()).map(|resource| (resource, sources))
 }
 
 /// The key that holds the resource's name, as the user spelt it.

@@ -1,4 +1,4 @@
-//! Reads `spec.selector` strictly: a slip that was skipped would widen it to more proxies.
+//! Reads `spec.selector` strictly: ignoring a misspelt field would make it select more proxies.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use kube::core::{Expression, Selector};
 use serde_json::Value as Json;
 
 use super::compile::{expected, unknown_keys};
-use crate::finding::{Finding, path};
+use crate::model::finding::{Finding, path};
 
 const CODE: &str = "InvalidSelector";
 

@@ -1,14 +1,17 @@
-//! A generation as the server takes it in.
+//! The result of validating one generation of an `XdsConfig` on the server.
 
 use serde_json::Value;
 
-use super::compile;
+use super::{compile, undeliverable};
 use crate::{
-    ads::{Content, Generation},
-    envoy::Schema,
-    object::Meta,
-    text,
-    verdict::Validation,
+    model::{
+        generation::{Content, Generation},
+        object::Meta,
+        resource::Digest,
+        status::Validation,
+        text,
+    },
+    validation::envoy::Schema,
 };
 
 #[derive(Debug)]
@@ -23,10 +26,15 @@ impl Validated {
         let (errors, warnings) = Validation::split(&compiled.findings);
         let (selector, resources) = (compiled.selector, compiled.resources);
         if errors.is_empty() {
-            Content { generation, selector, resources, warnings }.into()
+            Content { generation, spec_digest: Digest::of_json(spec), selector, resources, warnings }.into()
         } else {
             Self { generation: Generation::Invalid { selector }, errors }
         }
+    }
+
+    /// Whether a proxy would ACK some of it and never put that into effect.
+    pub fn is_undeliverable(&self) -> bool {
+        self.errors.iter().any(|error| undeliverable::is_about_delivery(error))
     }
 
     /// `origin` is the file and line, if there are any.

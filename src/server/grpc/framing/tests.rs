@@ -7,16 +7,16 @@ use prost::Message as _;
 use prost_reflect::DescriptorPool;
 
 use super::*;
-use crate::proto::report::{DESCRIPTORS, Problem, Proxy, ReportRequest};
+use crate::model::proto::report::{DESCRIPTORS, Problem, Proxy, ReportRequest};
 
 const MAX: usize = 16 << 20;
 
 /// The stream stays open after the pieces.
-fn read(intake: &Intake, pieces: Vec<Vec<u8>>) -> Messages<UnsyncBoxBody<Bytes, Infallible>> {
+fn read(message_limits: &MessageLimits, pieces: Vec<Vec<u8>>) -> Messages<UnsyncBoxBody<Bytes, Infallible>> {
     let ty =
         DescriptorPool::decode(DESCRIPTORS).unwrap().get_message_by_name("rollcall.v1alpha1.ReportRequest");
     let frames = stream::iter(pieces).map(|piece| Ok(Frame::data(piece.into()))).chain(stream::pending());
-    intake.messages(StreamBody::new(frames).boxed_unsync(), ty.unwrap())
+    message_limits.messages(StreamBody::new(frames).boxed_unsync(), ty.unwrap())
 }
 
 fn prefix(length: usize) -> Vec<u8> {
@@ -32,24 +32,31 @@ async fn messages_come_out_whole_however_they_were_cut() {
     let messages = [0, 1, 70, SMALL + 1, 0, 9].map(|length| framed(&vec![7; length]));
     for piece in [1, 2, 5, 6, 77, 16 << 10, MAX] {
         let pieces = messages.concat().chunks(piece).map(<[u8]>::to_vec).collect();
-        let intake = Intake::new(MAX, MAX);
-        let mut read = read(&intake, pieces);
+        let message_limits = MessageLimits::new(MAX, MAX);
+        let mut read = read(&message_limits, pieces);
         for message in &messages {
             assert!(read.next().await.unwrap().unwrap() == *message, "in pieces of {piece}");
         }
-        assert_eq!((read.message.capacity(), intake.room.available_permits()), (0, ROOM));
+        assert_eq!(
+            (read.message.capacity(), message_limits.room.available_permits()),
+            (0, LARGE_MESSAGE_MEMORY)
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn large_messages_take_turns_and_one_that_stalls_loses_its_own() {
-    let intake = Intake::new(MAX, MAX);
-    let mut stalled: Vec<_> = (0..ROOM / MAX).map(|_| read(&intake, vec![prefix(MAX - PREFIX)])).collect();
+    let message_limits = MessageLimits::new(MAX, MAX);
+    let mut stalled: Vec<_> =
+        (0..LARGE_MESSAGE_MEMORY / MAX).map(|_| read(&message_limits, vec![prefix(MAX - PREFIX)])).collect();
     assert!(stalled.iter_mut().all(|stalled| stalled.next().now_or_never().is_none()));
     let large = framed(&vec![7; SMALL]);
-    let mut next = read(&intake, large.chunks(1000).map(<[u8]>::to_vec).collect());
+    let mut next = read(&message_limits, large.chunks(1000).map(<[u8]>::to_vec).collect());
     assert!(next.next().now_or_never().is_none());
-    assert!(read(&intake, vec![prefix(1), vec![7]]).next().await.is_ok(), "a small one does not wait");
+    assert!(
+        read(&message_limits, vec![prefix(1), vec![7]]).next().await.is_ok(),
+        "a small one does not wait"
+    );
 
     assert!(matches!(stalled.pop().unwrap().next().await, Err(Error::Slow)));
     assert!(next.next().await.unwrap().unwrap() == large);
@@ -57,8 +64,8 @@ async fn large_messages_take_turns_and_one_that_stalls_loses_its_own() {
 
 #[tokio::test]
 async fn entries_are_counted_at_any_depth_and_cannot_hide_behind_a_wrong_length() {
-    let intake = Intake::new(MAX, 10);
-    let outcome = async |message: &[u8]| read(&intake, vec![framed(message)]).next().await;
+    let message_limits = MessageLimits::new(MAX, 10);
+    let outcome = async |message: &[u8]| read(&message_limits, vec![framed(message)]).next().await;
     let with_problems = |count| {
         let proxy = Proxy { id: "p".into(), problems: vec![Problem::default(); count], ..Proxy::default() };
         ReportRequest { proxies: vec![proxy], ..ReportRequest::default() }.encode_to_vec()

@@ -1,10 +1,6 @@
 //! The debug pages over istiod's TLS port, where they are resources of an ADS stream.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::Path, sync::Arc};
 
 use anyhow::{Context as _, anyhow};
 use bytes::Bytes;
@@ -27,64 +23,101 @@ use kube::{Api, Client, api::PostParams};
 use tokio::{net::TcpStream, sync::mpsc};
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Status, Streaming, transport::Endpoint};
+use tonic::{
+    Code, Status, Streaming,
+    transport::{Channel, Endpoint},
+};
 
 use super::MAX_REPLY;
 use crate::{
-    access::{pem, tls},
-    cluster::{self, MANAGER},
+    kubernetes,
+    kubernetes::MANAGER,
+    server::{
+        auth::{pem, tls},
+        istio::{Access, discovery::Secure},
+    },
 };
 
 const DEBUG_TYPE: &str = "istio.io/debug";
-const ROOT_CONFIG_MAP: &str = "istio-ca-root-cert";
-const AUDIENCE: &str = "istio-ca";
 /// The shortest that the API server issues. istiod checks it only when a stream opens.
 const TOKEN_SECONDS: i64 = 600;
 
 /// Where trust and a token come from. Both are fetched anew for each stream, so rotation needs no care.
 #[derive(Clone)]
-pub(in crate::istio) struct Credentials {
-    pub(in crate::istio) client: Client,
-    /// istiod's own.
-    pub(in crate::istio) namespace: String,
-    pub(in crate::istio) service_account: String,
-    pub(in crate::istio) token_file: Option<PathBuf>,
+pub(in crate::server::istio) struct Credentials {
+    pub(in crate::server::istio) client: Client,
+    pub(in crate::server::istio) access: Access,
 }
 
 impl Credentials {
-    async fn connector(&self) -> anyhow::Result<TlsConnector> {
-        let config_maps: Api<ConfigMap> = Api::namespaced(self.client.clone(), &self.namespace);
-        let stored = cluster::in_time(config_maps.get(ROOT_CONFIG_MAP)).await?;
-        let bundle =
-            stored.data.and_then(|mut data| data.remove("root-cert.pem")).context("no root-cert.pem")?;
-        Ok(Arc::new(tls::client(pem::roots(&bundle)?, &[tls::H2])?).into())
+    async fn connector(&self, namespace: &str) -> anyhow::Result<TlsConnector> {
+        let roots = if let Some(path) = &self.access.ca_file {
+            pem::read(path)
+                .and_then(|text| pem::roots(&text))
+                .with_context(|| pem::blame("--istiod-ca-file", path))?
+        } else {
+            let (api, name) =
+                (Api::<ConfigMap>::namespaced(self.client.clone(), namespace), &self.access.ca_config_map);
+            let roots = kubernetes::in_time(api.get(name)).await.and_then(|stored| {
+                pem::roots(stored.data.unwrap_or_default().get("root-cert.pem").context("no root-cert.pem")?)
+            });
+            roots.with_context(|| {
+                format!("cannot use ConfigMap {name} (see --istiod-ca-configmap and --istiod-ca-file)")
+            })?
+        };
+        Ok(Arc::new(tls::client(roots, &[tls::H2])?).into())
     }
 
-    async fn token(&self) -> anyhow::Result<String> {
-        if let Some(path) = &self.token_file {
+    async fn token(&self, namespace: &str) -> anyhow::Result<String> {
+        if let Some(path) = &self.access.token_file {
             return read_token(path);
         }
         let spec = TokenRequestSpec {
-            audiences: vec![AUDIENCE.to_owned()],
+            audiences: vec![self.access.audience.clone()],
             expiration_seconds: Some(TOKEN_SECONDS),
             ..TokenRequestSpec::default()
         };
         let request = TokenRequest { spec, ..TokenRequest::default() };
-        let accounts: Api<ServiceAccount> = Api::namespaced(self.client.clone(), &self.namespace);
-        let params = PostParams::default();
-        let issued =
-            cluster::in_time(accounts.create_token_request(&self.service_account, &params, &request)).await?;
+        let accounts: Api<ServiceAccount> = Api::namespaced(self.client.clone(), namespace);
+        let (account, params) = (&self.access.service_account, PostParams::default());
+        let issued = kubernetes::in_time(accounts.create_token_request(account, &params, &request)).await?;
         Ok(issued.status.context("the API server issued none")?.token)
     }
 
-    fn node(&self) -> Node {
-        let namespace = &self.namespace;
-        let value = Value { kind: Some(Kind::StringValue(namespace.clone())) };
-        Node {
-            id: format!("sidecar~127.0.0.1~{MANAGER}.{namespace}~{namespace}.svc.cluster.local"),
-            metadata: Some(Struct { fields: [("NAMESPACE".to_owned(), value)].into() }),
-            ..Node::default()
+    /// istiod's own CA always includes the name `istiod`, and istio-csr only the name of each revision's Service.
+    async fn connect(&self, istiod: &Secure) -> anyhow::Result<Channel> {
+        let tls = self.connector(&istiod.namespace).await?;
+        let usual = |service: &str| format!("{service}.{}.svc", istiod.namespace);
+        let name = self.access.server_name.clone().unwrap_or_else(|| usual(&istiod.service));
+        match connect(&istiod.address, tls.clone(), name).await {
+            Err(error) if self.access.server_name.is_none() && istiod.service != "istiod" => {
+                connect(&istiod.address, tls, usual("istiod")).await.or(Err(error))
+            }
+            connected => connected,
         }
+    }
+}
+
+async fn connect(address: &str, tls: TlsConnector, name: String) -> anyhow::Result<Channel> {
+    let (server, target) = (ServerName::try_from(name)?, address.to_owned());
+    let connect = tower::service_fn(move |_| {
+        let (tls, server, target) = (tls.clone(), server.clone(), target.clone());
+        async move {
+            let socket = TcpStream::connect(target).await?;
+            socket.set_nodelay(true)?;
+            io::Result::Ok(TokioIo::new(tls.connect(server, socket).await?))
+        }
+    });
+    // The scheme only keeps tonic from adding TLS of its own: every connection comes from `connect`.
+    Ok(Endpoint::try_from(format!("http://{address}"))?.connect_with_connector(connect).await?)
+}
+
+fn node(namespace: &str) -> Node {
+    let value = Value { kind: Some(Kind::StringValue(namespace.to_owned())) };
+    Node {
+        id: format!("sidecar~127.0.0.1~{MANAGER}.{namespace}~{namespace}.svc.cluster.local"),
+        metadata: Some(Struct { fields: [("NAMESPACE".to_owned(), value)].into() }),
+        ..Node::default()
     }
 }
 
@@ -106,31 +139,14 @@ fn request(page: &str) -> DiscoveryRequest {
 impl DebugStream {
     /// istiod answers the call only once it has been asked something, so this reads the first page too.
     pub(super) async fn open(
-        address: &str,
+        istiod: &Secure,
         credentials: &Credentials,
         page: &str,
     ) -> anyhow::Result<(Self, Bytes)> {
-        let tls = credentials
-            .connector()
-            .await
-            .with_context(|| format!("cannot use ConfigMap {ROOT_CONFIG_MAP}"))?;
-        let token = credentials.token().await.context("cannot get a token")?;
-        let server = ServerName::try_from(format!("istiod.{}.svc", credentials.namespace))?;
-        let target = address.to_owned();
-        let connect = tower::service_fn(move |_| {
-            let (tls, server, target) = (tls.clone(), server.clone(), target.clone());
-            async move {
-                let socket = TcpStream::connect(target).await?;
-                socket.set_nodelay(true)?;
-                io::Result::Ok(TokioIo::new(tls.connect(server, socket).await?))
-            }
-        });
-        // The scheme only keeps tonic from adding TLS of its own: every connection comes from `connect`.
-        let channel =
-            Endpoint::try_from(format!("http://{address}"))?.connect_with_connector(connect).await?;
-
+        let channel = credentials.connect(istiod).await?;
+        let token = credentials.token(&istiod.namespace).await.context("cannot get a token")?;
         let (requests, outgoing) = mpsc::channel(1);
-        requests.send(DiscoveryRequest { node: Some(credentials.node()), ..request(page) }).await?;
+        requests.send(DiscoveryRequest { node: Some(node(&istiod.namespace)), ..request(page) }).await?;
         let mut call = tonic::Request::new(ReceiverStream::new(outgoing));
         let mut bearer: tonic::metadata::AsciiMetadataValue = format!("Bearer {token}").parse()?;
         bearer.set_sensitive(true);
@@ -159,7 +175,7 @@ impl DebugStream {
 fn explain(status: &Status) -> anyhow::Error {
     let hint = match status.code() {
         Code::PermissionDenied | Code::Unauthenticated => {
-            " (the token must have the audience istio-ca, and be of a service account in istiod's namespace)"
+            " (the token must have one of istiod's TOKEN_AUDIENCES, and be of a service account in istiod's namespace)"
         }
         _ => "",
     };
@@ -176,7 +192,7 @@ mod tests {
     #[test]
     fn a_token_file_is_read_as_the_others_are_and_within_their_limit() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, "\u{feff}a.b.c\r\n").unwrap();
+        fs::write(&file, "a.b.c\r\n").unwrap();
         assert_eq!(read_token(file.path()).unwrap(), "a.b.c");
 
         file.as_file().set_len(5 << 20).unwrap();

@@ -8,11 +8,9 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ObjectMeta};
 
 use crate::{
-    cluster::MANAGER,
-    replica::{
-        Settings,
-        election::{LEADER_LEASE, LEASE_DURATION, Record},
-    },
+    kubernetes::MANAGER,
+    replication::election::{LEADER_LEASE, LEASE_DURATION, Record},
+    server::replica::Settings,
 };
 
 /// Its value is `leader` or `member`.
@@ -95,7 +93,7 @@ mod tests {
         })
     }
 
-    /// Likewise.
+    /// As the first release writes the leader's Lease. Never change this either.
     fn released_leader() -> Value {
         json!({
             "apiVersion": "coordination.k8s.io/v1",

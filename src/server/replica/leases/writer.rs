@@ -9,12 +9,11 @@ use kube::{
 
 use super::format;
 use crate::{
-    cluster::{self, MANAGER},
+    kubernetes,
+    kubernetes::MANAGER,
     logging::Outage,
-    replica::{
-        Settings,
-        election::{LEADER_LEASE, Write},
-    },
+    replication::election::{LEADER_LEASE, Write},
+    server::replica::Settings,
 };
 
 pub(super) struct Writer {
@@ -31,9 +30,9 @@ impl Writer {
     /// Returns whether the API server answered. What came of it shows in the watch.
     pub(super) async fn send(&self, write: Write, stamp: i64) -> bool {
         let is_claim = matches!(write, Write::Leader { version: None, .. } | Write::Member);
-        let sent = match cluster::in_time(self.request(write, stamp)).await {
-            Err(error) => match cluster::status_code(&error) {
-                // Another replica was first.
+        let sent = match kubernetes::in_time(self.request(write, stamp)).await {
+            Err(error) => match kubernetes::status_code(&error) {
+                // Another replica wrote first.
                 Some(StatusCode::CONFLICT) => Ok(()),
                 Some(StatusCode::NOT_FOUND) if !is_claim => Ok(()),
                 _ => Err(error),
@@ -72,9 +71,9 @@ impl Writer {
         let deleted = async {
             let lease = self.settings.lease();
             // A successor with the same name may have taken it over already.
-            let stored = cluster::in_time(self.api.get_opt(&lease)).await?.as_ref().map(format::record);
+            let stored = kubernetes::in_time(self.api.get_opt(&lease)).await?.as_ref().map(format::record);
             if let Some(ours) = stored.filter(|stored| stored.holder == self.settings.id) {
-                cluster::in_time(self.request(Write::Delete { lease, version: ours.version }, 0)).await?;
+                kubernetes::in_time(self.request(Write::Delete { lease, version: ours.version }, 0)).await?;
             }
             Ok(())
         };

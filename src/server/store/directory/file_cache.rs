@@ -1,8 +1,12 @@
 //! Turns readings of files into objects with generations, and keeps what a bad reading would lose.
 
+mod file;
+mod object;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+    mem,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,14 +14,23 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::{
+    file::File,
+    object::{FileObject, Put},
+};
+use super::state::Index;
 use crate::{
-    ads::Past,
     engine::Engine,
-    envoy::Schema,
-    manifest::{Document, ReadError},
-    object::{Meta, Name, XDS_CONFIG},
-    text,
-    xdsconfig::Validated,
+    model::{
+        object::{Meta, Name},
+        text,
+    },
+    rollout::ledger::UnknownReason,
+    server::store::Stored,
+    validation::{
+        envoy::Schema,
+        manifest::{Document, ReadError},
+    },
 };
 
 /// Some editors save by moving the file away and writing a new one.
@@ -28,76 +41,127 @@ pub(super) enum Reading {
     Read(Result<Vec<Document>, ReadError>),
 }
 
-#[derive(Default)]
-struct File {
-    /// Its last good contents.
-    documents: BTreeMap<Name, Document>,
-    problem: Option<String>,
-    /// It has not parsed since the start.
-    unknown: bool,
-    missing_since: Option<Instant>,
-}
-
-struct Object {
-    meta: Meta,
-    spec: Value,
-    file: PathBuf,
-    /// It has been invalid since the start.
-    unknown: bool,
-    duplicated: bool,
-}
-
 /// What one scan changed.
 #[derive(Default)]
 pub(super) struct Update {
-    generations: Vec<(Meta, Validated)>,
+    /// Stored objects that no file shows.
+    recalled: Vec<Put>,
+    deleted: Vec<Meta>,
+    generations: Vec<Put>,
+    /// Stored objects that stay although no file shows them, each with the reason.
+    kept: Vec<(Meta, String)>,
     /// Each object that is there, with what is wrong with its file.
     present: Vec<(Meta, Option<String>)>,
-    deleted: Vec<String>,
-    at_start: bool,
-    /// `None` if nothing was read; else why proxies may be running config that we do not have.
+    /// Why proxies may be running config that we do not have. `None` if nothing was read.
     gap: Option<Gap>,
+    /// The errors of the files that have no object to show them on.
+    unreadable: Vec<String>,
 }
 
 struct Gap(Option<String>);
 
 impl Update {
+    pub(super) fn is_empty(&self) -> bool {
+        self.gap.is_none()
+    }
+
     pub(super) fn apply(self, engine: &mut Engine, now: Instant) {
-        for uid in self.deleted {
-            engine.delete_config(&uid);
+        for (meta, validated, past) in self.recalled {
+            engine.put_config(meta, validated, past, now);
         }
-        for (meta, validated) in self.generations {
-            engine.put_config(meta, validated, Past { good: None, unknown: self.at_start }, now);
+        for meta in self.deleted {
+            if let Some(id) = engine.find(&meta.name) {
+                engine.ledger_mut().set_unknown(id, None);
+            }
+            engine.delete_config(&meta.uid);
+        }
+        for (meta, validated, past) in self.generations {
+            engine.put_config(meta, validated, past, now);
         }
         for (meta, problem) in self.present {
             engine.set_source_error(&meta.uid, problem);
-            engine.observe(meta, now);
+            let id = engine.observe(meta, now);
+            engine.ledger_mut().set_unknown(id, None);
+        }
+        for (meta, reason) in self.kept {
+            let why = format!("it is kept from the last run, because {reason}");
+            engine.set_source_error(&meta.uid, Some(why.clone()));
+            let id = engine.observe(meta, now);
+            engine.ledger_mut().set_unknown(
+                id,
+                Some(UnknownReason::SourceUnavailable(format!("No file has this object, and {why}.").into())),
+            );
         }
         if let Some(Gap(gap)) = self.gap {
-            engine.ads.set_incomplete(gap);
+            engine.ads_mut().set_incomplete(gap);
+            engine.set_unreadable_files(self.unreadable);
         }
     }
 }
 
-pub(super) struct Shelf {
+/// A value that was typed without quotes, such as `version: 2`, counts as its text.
+fn labels(labels: &Value) -> BTreeMap<String, String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    labels.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+}
+
+pub(super) struct FileCache {
     schema: Arc<Schema>,
+    root: PathBuf,
     files: BTreeMap<PathBuf, File>,
-    objects: BTreeMap<Name, Object>,
+    objects: BTreeMap<Name, FileObject>,
+    /// Until the first scan: objects that the last run had deleted, and that proxies may still hold.
+    deleted: Option<Vec<FileObject>>,
+    /// The stored objects are all that proxies can have been given.
+    knows_the_past: bool,
+    /// No file has had an `XdsConfig` since the start, as when a volume is not filled yet.
+    is_empty: bool,
+    /// Before this scan, proxies may have had objects of which nothing was read or stored.
+    was_incomplete: bool,
+    /// The last warning about what is kept.
+    warned: Option<String>,
     /// Counts the scans that changed something. It stands in for creation times.
     changes: i64,
 }
 
-impl Shelf {
-    pub(super) fn new(schema: Arc<Schema>) -> Self {
-        Self { schema, files: BTreeMap::new(), objects: BTreeMap::new(), changes: 0 }
+impl FileCache {
+    pub(super) fn new(
+        schema: Arc<Schema>,
+        root: PathBuf,
+        index: Option<Index>,
+        revisions: Vec<Stored>,
+    ) -> Self {
+        let knows_the_past = index.as_ref().is_some_and(|index| index.is_complete);
+        let (objects, deleted) = FileObject::recall(&root, index.map(|index| index.objects), revisions);
+        let changes = objects.values().chain(&deleted).map(|object| object.meta.created).max().unwrap_or(0);
+        Self {
+            schema,
+            root,
+            files: BTreeMap::new(),
+            objects,
+            deleted: Some(deleted),
+            knows_the_past,
+            is_empty: true,
+            was_incomplete: !knows_the_past,
+            warned: None,
+            changes,
+        }
     }
 
     pub(super) fn awaits_files(&self) -> bool {
         self.files.values().any(|file| file.missing_since.is_some())
     }
 
+    pub(super) fn index(&self) -> Index {
+        let entry = |object: &FileObject| {
+            let file = object.file.as_ref().or(object.missing_file.as_ref());
+            (object.meta.clone(), file.and_then(|file| Some(file.strip_prefix(&self.root).ok()?.to_owned())))
+        };
+        Index { objects: self.objects.values().map(entry).collect(), is_complete: self.unread().is_none() }
+    }
+
     pub(super) fn take(&mut self, readings: BTreeMap<PathBuf, Reading>, now: Instant) -> Update {
-        let at_start = self.changes == 0;
+        let at_start = self.deleted.is_some();
         let before = self.files.len();
         self.files.retain(|path, file| {
             file.missing_since = (!readings.contains_key(path)).then(|| file.missing_since.unwrap_or(now));
@@ -105,12 +169,19 @@ impl Shelf {
         });
         let mut changed = at_start || self.files.len() < before;
         for (path, reading) in readings {
-            if let Reading::Read(result) = reading {
-                self.files
-                    .entry(path.clone())
-                    .or_insert(File { unknown: at_start, ..File::default() })
-                    .take(&path, result);
-                changed = true;
+            match reading {
+                Reading::Read(result) => {
+                    self.files
+                        .entry(path.clone())
+                        .or_insert_with(|| File::new(self.is_empty))
+                        .take(&path, result);
+                    changed = true;
+                }
+                // It is being written.
+                Reading::Unchanged if self.is_empty => {
+                    _ = self.files.entry(path).or_insert_with(|| File::new(true));
+                }
+                Reading::Unchanged => {}
             }
         }
         if changed { self.reconcile(at_start) } else { Update::default() }
@@ -118,110 +189,122 @@ impl Shelf {
 
     fn reconcile(&mut self, at_start: bool) -> Update {
         self.changes += 1;
-        let mut update = Update { at_start, ..Update::default() };
+        self.is_empty &= self.files.values().all(|file| file.documents.is_empty());
+        let mut update = self.review_absent(at_start);
         let mut homes: BTreeMap<&Name, BTreeSet<&PathBuf>> = BTreeMap::new();
         for (path, file) in &self.files {
             for name in file.documents.keys() {
                 homes.entry(name).or_default().insert(path);
             }
         }
-        update.deleted = self
-            .objects
-            .extract_if(.., |name, _| !homes.contains_key(name))
-            .map(|(_, gone)| gone.meta.uid)
-            .collect();
         for (name, mut paths) in homes {
             if paths.iter().any(|path| self.files[*path].missing_since.is_none()) {
                 paths.retain(|path| self.files[*path].missing_since.is_none());
             }
-            let stays = self.objects.get(name).and_then(|object| paths.get(&object.file));
+            let stays = self.objects.get(name).and_then(|object| paths.get(object.file.as_ref()?));
             let Some(&path) = stays.or(paths.first()) else { continue };
             let (file, document) = (&self.files[path], &self.files[path].documents[name]);
-            let object = self.objects.entry(name.clone()).or_insert_with(|| {
-                // A name may come back, and must not then be taken for the object that had it.
-                let meta = Meta::new(name.clone(), format!("{:032x}", fastrand::u128(..)), 0, self.changes);
-                Object { meta, spec: Value::Null, file: path.clone(), unknown: at_start, duplicated: false }
-            });
+            let new = || FileObject::new(name.clone(), self.changes, self.was_incomplete);
+            let object = self.objects.entry(name.clone()).or_insert_with(new);
             let annotations =
                 BTreeMap::deserialize(&document.value["metadata"]["annotations"]).unwrap_or_default();
             object.meta = object.meta.clone().annotated(&annotations);
-            object.file.clone_from(path);
-            if object.meta.generation == 0 || object.spec != document.value["spec"] {
-                object.meta.generation += 1;
-                object.spec = document.value["spec"].clone();
-                let validated = Validated::new(&self.schema, object.meta.generation, &object.spec);
-                object.unknown &= !validated.errors.is_empty();
-                validated.log(&object.meta, Some(&format!("{}:{}", path.display(), document.line)));
-                update.generations.push((object.meta.clone(), validated));
+            object.meta.labels = labels(&document.value["metadata"]["labels"]);
+            (object.file, object.missing_file) = (Some(path.clone()), None);
+            if let Some((meta, validated, past)) = object.take(&self.schema, &document.value["spec"]) {
+                validated.log(&meta, Some(&format!("{}:{}", path.display(), document.line)));
+                update.generations.push((meta, validated, past));
             }
             let other = paths.iter().find(|other| **other != path);
             let duplicate = other.map(|other| {
                 format!("{name} is in both {} and {}; the first is served", path.display(), other.display())
             });
-            if let Some(duplicate) = duplicate.as_ref().filter(|_| !object.duplicated) {
+            let was_duplicated = mem::replace(&mut object.duplicated, duplicate.is_some());
+            if let Some(duplicate) = duplicate.as_ref().filter(|_| !was_duplicated) {
                 tracing::warn!("{}", text::line(duplicate, 1000));
             }
-            object.duplicated = duplicate.is_some();
             update.present.push((object.meta.clone(), file.problem.clone().or(duplicate)));
         }
-        let unparsed = self
-            .files
-            .iter()
-            .find(|(_, file)| file.unknown)
-            .map(|(path, _)| format!("{} has not parsed", path.display()));
-        let invalid = || {
-            self.objects
-                .iter()
-                .find(|(_, object)| object.unknown)
-                .map(|(name, _)| format!("{name} has not been valid"))
-        };
-        update.gap =
-            Some(Gap(unparsed.or_else(invalid).map(|what| format!("{what} since the server started"))));
+        self.was_incomplete = self.unread().is_some();
+        update.gap = Some(Gap(self.gap()));
+        let without_objects = self.files.values().filter(|file| file.documents.is_empty());
+        update.unreadable = without_objects.filter_map(|file| file.problem.clone()).collect();
         update
     }
-}
 
-impl File {
-    fn take(&mut self, path: &Path, result: Result<Vec<Document>, ReadError>) {
-        let problem =
-            match result.map_err(|error| error.to_string()).and_then(|documents| self.index(path, documents))
-            {
-                Ok(documents) => {
-                    (self.documents, self.unknown) = (documents, false);
-                    None
-                }
-                Err(problem) => Some(text::line(&problem, 1000)),
-            };
-        match &problem {
-            Some(error) if self.problem != problem => {
-                tracing::warn!(error, "keeping the file's last good contents");
+    /// Keeps or deletes each object that no file has.
+    fn review_absent(&mut self, at_start: bool) -> Update {
+        for object in self.objects.values_mut() {
+            if let Some(path) = object.missing_file.take_if(|path| self.files.contains_key(path)) {
+                object.file = Some(path);
             }
-            None if self.problem.is_some() => tracing::info!(file = ?path, "the file parses again"),
-            _ => {}
         }
-        self.problem = problem;
+        let shown: BTreeSet<_> = self.files.values().flat_map(|file| file.documents.keys()).collect();
+        let absent = self.objects.iter().filter(|(name, _)| !shown.contains(name));
+        let absent: Vec<_> =
+            absent.map(|(name, object)| (name.clone(), self.reason_to_keep(object))).collect();
+
+        let mut gone = self.deleted.take().unwrap_or_default();
+        let (mut recalled, mut kept) = (Vec::new(), Vec::new());
+        for (name, reason) in absent {
+            let Some(reason) = reason else {
+                gone.extend(self.objects.remove(&name));
+                continue;
+            };
+            let object = &self.objects[&name];
+            recalled.extend(at_start.then(|| object.as_stored()));
+            kept.push((object.meta.clone(), reason));
+        }
+        let warning = match kept.first() {
+            Some((_, reason)) => Some(format!("keeping objects of the last run, because {reason}")),
+            None => self
+                .unread()
+                .map(|it| format!("taking nothing from proxies that come with config, because {it}")),
+        };
+        if let Some(warning) = warning.as_ref().filter(|_| warning != self.warned) {
+            tracing::warn!("{}", text::line(warning, 1000));
+        }
+        self.warned = warning;
+        Update {
+            recalled: gone.iter().filter(|_| at_start).map(FileObject::as_stored).chain(recalled).collect(),
+            deleted: gone.into_iter().map(|object| object.meta).collect(),
+            kept,
+            ..Update::default()
+        }
     }
 
-    fn index(&self, path: &Path, documents: Vec<Document>) -> Result<BTreeMap<Name, Document>, String> {
-        if documents.is_empty() && !self.documents.is_empty() {
-            return Err(format!(
-                "{} is empty, as if half-written; delete the file to delete its objects",
-                path.display()
-            ));
+    /// Why an object that no file has is kept rather than deleted.
+    fn reason_to_keep(&self, object: &FileObject) -> Option<String> {
+        let describe = |(path, file): (&PathBuf, &File)| file.is_blank.then(|| file.describe_blank(path));
+        match (&object.file, &object.missing_file) {
+            (Some(path), _) => self.files.get_key_value(path).and_then(describe),
+            (None, Some(_)) => self.describe_empty(),
+            // Its file is not known, so any may be the one.
+            (None, None) => self.files.iter().find_map(describe).or_else(|| self.describe_empty()),
         }
-        let mut indexed = BTreeMap::new();
-        for document in documents.into_iter().filter(Document::is_xdsconfig) {
-            let namespace = document.namespace.clone().unwrap_or_else(|| "default".to_owned());
-            let (name, line) =
-                (Name { kind: &XDS_CONFIG, namespace, name: document.name.clone() }, document.line);
-            if let Some(first) = indexed.insert(name.clone(), document) {
-                return Err(format!(
-                    "{}:{line}: {name} is already defined at line {}",
-                    path.display(),
-                    first.line
-                ));
-            }
+    }
+
+    fn describe_empty(&self) -> Option<String> {
+        self.is_empty
+            .then(|| format!("{} has had no XdsConfig since the server started", self.root.display()))
+    }
+
+    /// Why there may be objects of which nothing is read or stored.
+    fn unread(&self) -> Option<String> {
+        if self.knows_the_past {
+            return None;
         }
-        Ok(indexed)
+        let blank = self.files.iter().find(|(_, file)| file.is_blank).map(|(path, file)| {
+            let state = if file.problem.is_some() { "not parsed" } else { "been empty" };
+            format!("{} has {state} since the server started", path.display())
+        });
+        blank.or_else(|| self.describe_empty())
+    }
+
+    fn gap(&self) -> Option<String> {
+        self.unread().or_else(|| {
+            let (name, _) = self.objects.iter().find(|(_, object)| object.unknown)?;
+            Some(format!("{name} has not been valid since the server started"))
+        })
     }
 }

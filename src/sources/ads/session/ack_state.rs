@@ -1,115 +1,61 @@
-//! Where the stream stands on each object, worked out again only for those that an event touched.
-
-use std::{collections::BTreeSet, mem};
+//! The stream's ACK state for one object.
 
 use kube::core::SelectorExt;
 
 use super::{
-    Commons, Session,
-    choice::Cause,
-    leftovers::Leftovers,
+    Session,
     order::{MAX_DEPTH, Wait},
+    pending_removals::PendingRemoval,
+    rejections::Cause,
 };
 use crate::{
-    ads::{
-        catalog::{Catalog, Latest, Object},
+    model::{
+        resource::{Key, ResourceType},
+        text,
+    },
+    rollout::ledger::{AckState, ObjectId},
+    sources::ads::{
+        catalog::{Catalog, CatalogEntry, Latest},
         item::{Item, Revision},
     },
-    ledger::{ObjectId, Standing},
-    resource::{Key, ResourceType},
-    text,
 };
 
-/// How the proxy's holdings compare with one generation.
+/// How the resources that the proxy has compare with one generation.
 #[derive(Default)]
-struct Assessment {
+pub(super) struct Assessment {
     /// The proxy should hold some of it.
-    counts: bool,
+    pub(super) counts: bool,
     /// Some of that has not arrived, or is not in effect.
-    lacking: bool,
-    blocked: Option<String>,
+    pub(super) lacking: bool,
+    pub(super) blocked: Option<String>,
 }
 
 impl Session {
-    pub(in crate::ads) fn evaluate(
-        &mut self,
-        catalog: &Catalog,
-        commons: &mut Commons,
-    ) -> Vec<(ObjectId, Option<Standing>)> {
-        let size =
-            self.touched.iter().filter_map(|id| self.chosen.get(id)).map(|chosen| chosen.items.len()).sum();
-        let is_shared = self.size_to_share(commons, size).is_some();
-        let mut standings =
-            self.step((catalog, commons), size, "evaluate", |session| session.standings(catalog));
-        // What blocks an object may name the proxy, which a shared step cannot.
-        let blocked =
-            standings.extract_if(.., |(_, standing)| is_shared && *standing > Some(Standing::Pending));
-        self.touched.extend(blocked.map(|(id, _)| id));
-        while !self.touched.is_empty() {
-            standings.extend(self.standings(catalog));
-        }
-        self.share_collections(commons);
-        standings
-    }
-
-    fn standings(&mut self, catalog: &Catalog) -> Vec<(ObjectId, Option<Standing>)> {
-        self.finish_warming(catalog);
-        let (leftovers, unsure) = self.leftovers(catalog);
-        if mem::replace(&mut self.was_unsure, unsure) != unsure {
-            self.touch_all(catalog);
-        }
-        let lingering: BTreeSet<_> = leftovers.iter().map(|(id, pin)| (*id, pin.is_some())).collect();
-        self.touched.extend(lingering.symmetric_difference(&self.lingering).map(|(id, _)| *id));
-        self.lingering = lingering;
-        let heirs: Vec<_> = self.touched.iter().filter_map(|id| catalog.heir_of(*id)).collect();
-        self.touched.extend(heirs);
-        let mut standings = Vec::new();
-        for id in mem::take(&mut self.touched) {
-            let assessment =
-                self.chosen.get(&id).map(|chosen| self.assess(catalog, id, chosen)).unwrap_or_default();
-            let is_held_up = assessment.lacking && (assessment.blocked.is_some() || self.is_kept_back(id));
-            if is_held_up != (self.incomplete.get(&id) == Some(&true)) {
-                // That changes which leftovers stay for good, so there has to be another pass.
-                self.touched.insert(id);
-            }
-            if assessment.lacking {
-                self.incomplete.insert(id, is_held_up);
-            } else {
-                self.incomplete.remove(&id);
-                if !leftovers.contains_key(&id) && !self.is_kept_back(id) {
-                    // It has got through, so whatever was held against it is over.
-                    self.entangled.remove(&id);
-                    self.turns.remove(&id);
-                    self.holds.remove(&id);
-                }
-            }
-            if let Some(object) = catalog.get(id) {
-                standings.push((id, self.standing(catalog, id, object, assessment, &leftovers)));
-            } else {
-                self.holds.remove(&id);
-            }
-        }
-        let stranded = unsure.then(|| self.find_stranded(catalog)).flatten();
-        if self.stranded != stranded {
-            self.stranded = stranded;
-            self.touch_all(catalog);
-        }
-        standings
-    }
-
-    fn standing(
+    pub(super) fn ack_state(
         &self,
         catalog: &Catalog,
         id: ObjectId,
-        object: &Object,
+        object: &CatalogEntry,
         assessment: Assessment,
-        leftovers: &Leftovers,
-    ) -> Option<Standing> {
-        let blocked = |cause: String| Some(Standing::Blocked(cause.into()));
+        pending_removal: Option<&PendingRemoval>,
+    ) -> Option<AckState> {
+        let blocked = |cause: String| Some(AckState::Blocked(cause.into()));
         let proxy = || text::line(&self.node.name, 200);
-        match self.holds.get(&id).map(|hold| &hold.cause) {
-            Some(Cause::Rejected { error, .. }) => return Some(Standing::Rejected(error.clone())),
-            Some(Cause::Suspect { retry_at: None, .. }) => return Some(Standing::Pending),
+        if object.selects_nobody()
+            && (self.choices.chosen.contains_key(&id) || self.rejections.keeps_back(id))
+        {
+            return blocked(
+                "Its selector matches no proxy, so proxies keep the last generation. To take it from all of them, \
+                 annotate it with rollcall.dev/allow-empty=true."
+                    .to_owned(),
+            );
+        }
+        if self.choices.starts_earlier(id) {
+            return Some(AckState::Pending);
+        }
+        match self.rejections.holds.get(&id).map(|hold| &hold.cause) {
+            Some(Cause::Rejected { error, .. }) => return Some(AckState::Rejected(error.clone())),
+            Some(Cause::Suspect { retry_at: None, .. }) => return Some(AckState::Pending),
             Some(Cause::Suspect { error, .. }) => {
                 return blocked(format!(
                     "{} refused it with other objects, and did not say which: {error}",
@@ -118,8 +64,8 @@ impl Session {
             }
             None => {}
         }
-        if let Some(behind) = self.behind.get(&id) {
-            return match self.holds.get(&behind.held).map(|hold| &hold.cause) {
+        if let Some(behind) = self.rejections.behind.get(&id) {
+            return match self.rejections.holds.get(&behind.held).map(|hold| &hold.cause) {
                 Some(Cause::Rejected { .. } | Cause::Suspect { retry_at: Some(_), .. }) => {
                     let (needs, held) = (&behind.needs, catalog.describe(behind.held));
                     blocked(format!(
@@ -127,53 +73,51 @@ impl Session {
                         proxy()
                     ))
                 }
-                _ => Some(Standing::Pending),
+                _ => Some(AckState::Pending),
             };
         }
         if let Some(cause) = assessment.blocked {
             return blocked(cause);
         }
-        match leftovers.get(&id) {
-            Some(Some(key)) if key.ty == ResourceType::Cluster && self.is_routing_stalled(catalog) => {
-                return blocked(format!(
-                    "{} keeps {key} until it has its listeners and routes, and one of those is blocked.",
-                    proxy()
-                ));
-            }
-            Some(Some(key)) => {
-                return blocked(format!("{} cannot drop {key} while another resource names it.", proxy()));
-            }
-            Some(None) => return Some(self.pending_removal()),
-            None => {}
+        match pending_removal {
+            Some(PendingRemoval::Pinned(key)) => return blocked(self.describe_pin(catalog, key)),
+            Some(PendingRemoval::Pending) => return Some(self.pending_removal()),
+            Some(PendingRemoval::Draining) | None => {}
         }
-        let may_have_leftovers = self.was_unsure && self.may_have_brought(id, object, assessment.counts);
+        let unknown = self.evaluation.unknown_removals.as_ref();
+        let unknown = unknown.filter(|_| {
+            self.may_own_unknown_resources(id, object, assessment.counts)
+                || self.evaluation.may_drain.contains(&id)
+        });
         let would_be_served = matches!(&object.latest, Latest::Invalid(selector)
             if object.serving().is_none() && selector.matches(&self.node.labels));
         if assessment.lacking || would_be_served {
-            Some(Standing::Pending)
-        } else if may_have_leftovers {
+            Some(AckState::Pending)
+        } else if unknown == Some(&PendingRemoval::Pending) {
             Some(self.pending_unknown_removal())
+        } else if pending_removal.or(unknown).is_some() {
+            Some(AckState::Draining)
         } else {
-            assessment.counts.then_some(Standing::Acked)
+            assessment.counts.then_some(AckState::Acked)
         }
     }
 
-    fn assess(&self, catalog: &Catalog, id: ObjectId, revision: &Revision) -> Assessment {
+    pub(super) fn assess(&self, catalog: &Catalog, id: ObjectId, revision: &Revision) -> Assessment {
         let mut assessment = Assessment::default();
-        let has_rival = catalog.rivalry(&self.node.namespace, id);
+        let has_competitor = catalog.competitor_test(&self.node.namespace, id);
         for item in revision.items.iter().filter(|item| self.should_hold(catalog, item.key())) {
             assessment.counts = true;
             let key = item.key();
-            let winner = has_rival(key)
+            let winner = has_competitor(key)
                 .then(|| self.winner(catalog, key)?.owner)
                 .flatten()
                 .filter(|winner| *winner != id);
             if let Some(winner) = winner {
                 let cause = || format!("{} also has {key}, and takes precedence.", catalog.describe(winner));
                 assessment.blocked.get_or_insert_with(cause);
-            } else if !self.is_withheld(item) {
+            } else if !self.rejections.withholds(item) {
                 let awaited =
-                    || item.references().iter().filter(|awaited| awaited.ty != ResourceType::Cluster);
+                    || self.awaited(catalog, item).filter(|awaited| awaited.ty != ResourceType::Cluster);
                 let missing = awaited().find(|awaited| self.wanted(catalog, awaited).is_none());
                 let arrived = self.channel(key.ty).has(item);
                 let in_effect = !self.warming.contains(key)
@@ -204,14 +148,23 @@ impl Session {
             }
         });
         if let Some(missing) = missing {
-            return Some(format!("{key} needs {missing}, which no object supplies."));
+            let more = match missing.ty {
+                ResourceType::Cluster if self.rejections.lacks(&missing) => {
+                    format!(" and the bootstrap of {} lacks.", text::line(&self.node.name, 200))
+                }
+                ResourceType::Cluster => {
+                    ". If it is in the bootstrap, set validate_clusters on the new route table.".to_owned()
+                }
+                _ => ".".to_owned(),
+            };
+            return Some(format!("{key} needs {missing}, which no object supplies{more}"));
         }
         let stuck = |ty| self.channel(ty).stuck.as_deref().filter(|_| !arrived && ty <= key.ty);
-        stuck(key.ty).or(stuck(ResourceType::Cluster)).map(str::to_owned)
+        stuck(key.ty).or(stuck(ResourceType::Cluster)).or(stuck(ResourceType::Listener)).map(str::to_owned)
     }
 
     /// Whether the proxy has subscribed to this, or will when it has what it has subscribed to.
-    fn should_hold(&self, catalog: &Catalog, key: &Key) -> bool {
+    pub(super) fn should_hold(&self, catalog: &Catalog, key: &Key) -> bool {
         let asked_for = |key: &Key| self.is_subscribed(key) || self.expects(key.ty);
         if asked_for(key) {
             return true;
@@ -220,7 +173,9 @@ impl Session {
         for _ in 0..MAX_DEPTH {
             frontier = frontier
                 .into_iter()
-                .flat_map(|key| self.wanted_referrers(catalog, key))
+                .flat_map(|key| {
+                    self.wanted_referrers(catalog, key).filter(move |item| self.asks_for(catalog, item, key))
+                })
                 .map(|item| item.key())
                 .collect();
             if frontier.iter().any(|key| asked_for(key)) {
@@ -230,20 +185,5 @@ impl Session {
             frontier.dedup();
         }
         false
-    }
-
-    fn finish_warming(&mut self, catalog: &Catalog) {
-        if self.warming.is_empty() && self.replaced.is_empty() {
-            return;
-        }
-        let (mut warming, mut replaced) = (mem::take(&mut self.warming), mem::take(&mut self.replaced));
-        for key in warming
-            .extract_if(.., |key| self.is_in_effect(catalog, key, false, MAX_DEPTH))
-            .collect::<Vec<_>>()
-        {
-            self.touch_holders(&key);
-        }
-        replaced.retain(|key, _| !self.is_in_effect(catalog, key, true, MAX_DEPTH));
-        (self.warming, self.replaced) = (warming, replaced);
     }
 }

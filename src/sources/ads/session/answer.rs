@@ -1,49 +1,53 @@
 //! ACKs and NACKs.
 
-use std::{sync::Arc, time::Instant};
+use std::{mem, sync::Arc, time::Instant};
 
-use super::{Commons, Session, backoff};
+use super::{Session, SessionCache, backoff, order::MAX_DEPTH};
 use crate::{
-    ads::{
+    model::resource::{Digest, Key, ResourceType},
+    sources::ads::{
         catalog::Catalog,
-        channel::{Flight, Open, Refused},
+        channel::{InFlightResponse, Open, Refused},
         request::{Interest, Request},
         wire::Nonce,
     },
-    resource::{Digest, Key, ResourceType},
 };
 
 impl Session {
-    /// Only a nonce of this stream counts, and only the first time that it comes back.
+    /// Handles the ACK or NACK in a request. A nonce counts only if it is of this stream, and only once.
     pub(super) fn take_answer(
         &mut self,
         catalog: &Catalog,
-        commons: &mut Commons,
+        cache: &mut SessionCache,
         request: &Request,
         now: Instant,
     ) {
         let ty = request.ty;
-        let nonce = Nonce::parse(&request.nonce).filter(|nonce| nonce.salt == self.salt);
-        let Some(flight) = nonce.and_then(|nonce| self.channel_mut(ty).land(nonce.number)) else { return };
+        let nonce = Nonce::parse(&request.nonce).filter(|nonce| nonce.salt == self.nonce.salt);
+        let Some(response) = nonce.and_then(|nonce| self.channel_mut(ty).take_by_nonce(nonce.number)) else {
+            return;
+        };
         let took_version = match &request.interest {
-            Interest::Whole { version, .. } => *version == flight.version.to_string(),
+            Interest::Whole { version, .. } => *version == response.version.to_string(),
             Interest::Change { .. } => true,
         };
         if request.error.is_none() && took_version {
-            let Flight { number, version, .. } = flight;
-            self.step((catalog, commons), 0, ("accept", ty, number, version), |session| {
+            let InFlightResponse { number, version, .. } = response;
+            self.step((catalog, cache), 0, ("accept", ty, number, version), |session| {
                 session.accept(catalog, ty, number, version);
             });
-        } else if self.channel(ty).flights.is_empty() {
-            // Otherwise a later response has all that is left of this one, and its answer decides.
-            self.refuse(catalog, ty, &flight, request.error.as_ref(), now);
+        } else if self.channel(ty).in_flight.is_empty() {
+            // If a later response is in flight, it repeats this one's changes, and its answer decides.
+            self.refuse(catalog, ty, &response, request.error.as_ref(), now);
         }
     }
 
     fn accept(&mut self, catalog: &Catalog, ty: ResourceType, number: u64, version: Digest) {
         let channel = self.channel_mut(ty);
         channel.acked_version = Some(version);
-        (channel.declared, channel.refused) = (None, None);
+        (channel.refused, channel.refusals) = (None, 0);
+        let has_changed = channel.declared.take().is_some_and(|declared| declared != version.to_string());
+        let replaces_unknown = mem::take(&mut channel.is_guessed) && has_changed;
         let carried = |open: &Open| open.offer.as_ref().is_some_and(|offer| offer.since <= number);
         let keys: Vec<_> = channel
             .open
@@ -52,52 +56,67 @@ impl Session {
             .map(|(name, _)| Key::new(ty, name.clone()))
             .collect();
         for key in keys {
-            self.touch_holders(&key);
+            self.mark_holders_dirty(&key);
             let channel = self.channel_mut(ty);
-            let Some(Open { offer: Some(offer), doubtful, .. }) = channel.open.remove(&key.name) else {
+            let Some(Open { offer: Some(offer), doubtful, foreign, maybe, .. }) =
+                channel.open.remove(&key.name)
+            else {
                 continue;
             };
-            let needs_more =
-                doubtful && offer.item.as_ref().is_some_and(|item| !item.references().is_empty());
-            let before = channel.set_held(&key.name, offer.item);
+            let new = offer.item;
+            let before = channel.set_held(&key.name, new.clone());
             if before.as_ref().is_none_or(|before| before.stand_in) {
-                self.touch_around(catalog, &key);
+                self.mark_related_dirty(catalog, &key);
             }
-            if needs_more {
-                self.warming.insert(key.clone());
-                if let Some(before) = before.filter(|_| ty != ResourceType::Cluster) {
-                    self.replaced.entry(key.clone()).or_insert(before);
-                }
+            if let Some(old) = &before {
+                self.start_drain(old, new.as_deref());
+            }
+            for old in &maybe {
+                self.start_doubtful_drain(old, new.as_deref());
+            }
+            if ty == ResourceType::Listener && before.is_none() && (foreign || replaces_unknown) {
+                self.start_unknown_drain(new.as_ref().and_then(|new| new.owner));
+            }
+            if let Some(dropped) = new.as_ref().filter(|new| !self.is_chosen(new)) {
+                self.refresh_retained(catalog, dropped, MAX_DEPTH);
+            }
+            if doubtful && new.is_some_and(|new| !new.references().is_empty()) {
+                self.warming.start(&key, before);
             }
             self.refresh(catalog, &key);
         }
         self.set_stuck(catalog, ty, None);
     }
 
-    /// Without `error` the proxy passed over the response, which blames nobody and credits nothing.
+    /// Without `error`, the proxy ignored the response. That blames no object and counts as no ACK.
     fn refuse(
         &mut self,
         catalog: &Catalog,
         ty: ResourceType,
-        flight: &Flight,
+        response: &InFlightResponse,
         error: Option<&Arc<str>>,
         now: Instant,
     ) {
         let channel = self.channel_mut(ty);
         let attempts = channel.refused.as_ref().map_or(0, |refused| refused.attempts).saturating_add(1);
         channel.refused = Some(Box::new(Refused {
-            version: flight.version,
+            version: response.version,
             error: error.cloned().unwrap_or_else(|| "it answered with another version and no error".into()),
             until: now + backoff(attempts),
             attempts,
         }));
+        channel.refusals = channel.refusals.saturating_add(1);
         channel.unanswered = channel.acked_version.is_none() && channel.is_wildcard();
         let mut offered = Vec::new();
         for (name, open) in &mut *channel.open {
             offered.extend(open.offer.as_ref().map(|offer| (Key::new(ty, name.clone()), offer.item.clone())));
             open.withdraw();
         }
-        if let Some(error) = error {
+        let Some(error) = error else { return };
+        if self.note_unknown_clusters(catalog, offered.iter().filter_map(|(_, item)| item.as_ref()), error) {
+            // The same response may be right once an object supplies the cluster.
+            self.channel_mut(ty).refused = None;
+        } else {
             self.blame(catalog, ty, &offered, error, now);
         }
     }

@@ -1,4 +1,4 @@
-//! Finds the object behind a NACK, keeps it back, and tries it again later.
+//! Finds the object that caused a NACK, holds it back from the proxy, and retries it later.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -8,36 +8,40 @@ use std::{
 
 use super::{
     Session, backoff,
-    choice::{Cause, Hold},
-    mention::{Mention, mention},
+    nack_match::{NackMatch, nack_match},
+    rejections::{Cause, Fallback},
 };
 use crate::{
-    ads::{
+    model::resource::{Key, ResourceType},
+    rollout::ledger::ObjectId,
+    sources::ads::{
         catalog::Catalog,
+        history::Entry,
         item::{Item, same},
     },
-    ledger::ObjectId,
-    resource::{Key, ResourceType},
 };
 
 /// How often an object may be tried as a suspect before further tries back off.
 const FREE_TURNS: u32 = 2;
+/// After this many NACKs that name no resource, which takes five minutes, the versions that the proxy was only
+/// guessed to have are no longer sent.
+const MAX_GUESSES: u32 = 6;
 
-/// Objects, each with the content of theirs that may be at fault.
-type Accused = BTreeMap<ObjectId, Vec<Arc<Item>>>;
+/// Objects, each with those of its resources that may have caused the NACK.
+type Suspects = BTreeMap<ObjectId, Vec<Arc<Item>>>;
 
-fn by_owner<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Accused {
-    let mut accused = Accused::new();
+fn by_owner<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Suspects {
+    let mut suspects = Suspects::new();
     for item in items {
         if let Some(owner) = item.owner {
-            accused.entry(owner).or_default().push(item.clone());
+            suspects.entry(owner).or_default().push(item.clone());
         }
     }
-    accused
+    suspects
 }
 
 impl Session {
-    /// `offered` is what the refused response would have changed.
+    /// `offered` is what the rejected response would have changed.
     pub(super) fn blame(
         &mut self,
         catalog: &Catalog,
@@ -46,32 +50,40 @@ impl Session {
         error: &Arc<str>,
         now: Instant,
     ) {
-        let (accused, certain) = self.accuse(catalog, ty, offered, error);
-        if accused.is_empty() {
-            return self.stop_keeping(catalog, offered, error);
+        let (suspects, certain) = self.find_suspects(catalog, ty, offered, error);
+        if suspects.is_empty() {
+            return self.drop_rejected_guesses(catalog, ty, offered, error);
         }
-        let entangled = accused.keys().filter(|id| self.entangled.remove(id)).count() > 0;
-        let certain = certain || entangled || accused.len() == 1;
-        let (objects, mut items) = (accused.keys().copied().collect(), Vec::new());
-        for (id, refused) in accused {
+        let interdependent =
+            suspects.keys().filter(|id| self.rejections.interdependent.remove(id)).count() > 0;
+        let certain = certain || interdependent || suspects.len() == 1;
+        let (objects, mut items) = (suspects.keys().copied().collect(), Vec::new());
+        for (id, refused) in suspects {
             for item in &refused {
-                self.channel_mut(ty).open(&item.key().name).doubtful = true;
+                let (channel, name) = (self.channel_mut(ty), &item.key().name);
+                channel.open(name).doubtful = true;
+                if channel.is_guessed && same(channel.held(name), Some(item)) {
+                    channel.disprove(name);
+                }
             }
-            let generation =
-                catalog.get(id).and_then(|object| object.serving()).map(|serving| serving.generation);
-            let wasted = self.turns.get(&id).and_then(|turns| turns.checked_sub(FREE_TURNS));
+            let generation = self.offered(catalog, id).map(|offered| offered.identity());
+            let wasted = self.rejections.turns.get(&id).and_then(|turns| turns.checked_sub(FREE_TURNS));
             let cause = Cause::Suspect {
                 ty,
                 error: error.clone(),
                 retry_at: wasted.map(|wasted| now + backoff(wasted + 1)),
             };
-            let hold = self.holds.entry(id).or_insert(Hold { generation, cause, refused: Vec::new() });
+            let hold = self.rejections.holds.entry(id).or_insert(Fallback {
+                generation,
+                cause,
+                refused: Vec::new(),
+            });
             let attempts = match hold.cause {
                 Cause::Rejected { retry_at: None, attempts, .. } => {
                     hold.refused.clear();
                     Some(attempts.saturating_add(1))
                 }
-                // Its last good generation was refused too. The first error is the one to show.
+                // The fallback generation was rejected too. Keep showing the first error.
                 Cause::Rejected { .. } => None,
                 Cause::Suspect { .. } => certain.then_some(1),
             };
@@ -83,77 +95,112 @@ impl Session {
                 let error = earlier.unwrap_or_else(|| error.clone());
                 hold.cause = Cause::Rejected { error, attempts, retry_at: Some(now + backoff(attempts)) };
             }
-            hold.refused.retain(|known| !refused.iter().any(|item| item.print == known.print));
+            hold.refused.retain(|known| !refused.iter().any(|item| item.fingerprint == known.fingerprint));
             hold.refused.extend(refused.iter().cloned());
             items.extend(refused);
+            if let Some(object) = catalog.get(id) {
+                self.note_accepted(&object.history, id);
+            }
         }
         self.choose(catalog, objects, items);
     }
 
-    /// An old version is sent only so that the proxy keeps it for now. If that is what it refused,
-    /// it never had it.
-    fn stop_keeping(&mut self, catalog: &Catalog, offered: &[(Key, Option<Arc<Item>>)], error: &str) {
-        let named = |key: &Key| mention(error, &key.name).is_some();
+    /// Handles a NACK that no current resource explains. Old versions are sent only so that the proxy keeps them. If
+    /// the proxy rejects one, it never had that version.
+    fn drop_rejected_guesses(
+        &mut self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        offered: &[(Key, Option<Arc<Item>>)],
+        error: &str,
+    ) {
+        let named = |key: &Key| nack_match(error, &key.name).is_some();
         let names_any = offered.iter().any(|(key, _)| named(key));
+        let is_overtaken = |(key, item): &(Key, Option<Arc<Item>>)| {
+            item.is_some()
+                && !same(item.as_ref(), self.held(key))
+                && !same(item.as_ref(), self.available(catalog, key))
+        };
+        let keeps_guessing = self.channel(ty).is_guessed && self.channel(ty).refusals < MAX_GUESSES;
+        if !names_any && (keeps_guessing || offered.iter().any(is_overtaken)) {
+            return;
+        }
         for (key, item) in offered.iter().filter(|(key, _)| named(key) || !names_any) {
-            if same(item.as_ref(), self.held(key)) && !same(item.as_ref(), self.wanted(catalog, key)) {
-                self.channel_mut(key.ty).set_held(&key.name, None);
+            if same(item.as_ref(), self.held(key)) && !same(item.as_ref(), self.available(catalog, key)) {
+                self.channel_mut(ty).disprove(&key.name);
             }
         }
     }
 
-    /// Also says whether all of them are at fault, rather than at least one.
-    fn accuse(
+    /// Returns the suspects, and whether all of them are at fault rather than at least one.
+    fn find_suspects(
         &self,
         catalog: &Catalog,
         ty: ResourceType,
         offered: &[(Key, Option<Arc<Item>>)],
         error: &str,
-    ) -> (Accused, bool) {
+    ) -> (Suspects, bool) {
         let channel = self.channel(ty);
-        let sent: Vec<_> =
+        let mut sent: Vec<_> =
             offered.iter().filter_map(|(_, item)| item.as_ref()).filter(|item| !item.stand_in).collect();
-        let is_current = |item: &Arc<Item>| same(self.wanted(catalog, item.key()), Some(item));
+        let is_current = |item: &Arc<Item>| same(self.available(catalog, item.key()), Some(item));
         // The same bytes may have passed to another object since they were sent.
         let current = |items: Vec<&Arc<Item>>| {
             by_owner(
                 items
                     .into_iter()
                     .filter(|item| is_current(item))
-                    .filter_map(|item| self.wanted(catalog, item.key())),
+                    .filter_map(|item| self.available(catalog, item.key())),
             )
         };
 
-        let mut mentions: Vec<_> =
-            sent.iter().filter_map(|item| Some((mention(error, &item.key().name)?, *item))).collect();
+        let mut nack_matches: Vec<_> =
+            sent.iter().filter_map(|item| Some((nack_match(error, &item.key().name)?, *item))).collect();
         if self.sends_full_state(ty) {
             let listed = channel.all_held().filter(|item| {
-                mention(error, &item.key().name) == Some(Mention::Listed)
+                nack_match(error, &item.key().name) == Some(NackMatch::Listed)
                     && !offered.iter().any(|(key, _)| key == item.key())
             });
-            mentions.extend(listed.map(|item| (Mention::Listed, item)));
+            nack_matches.extend(listed.map(|item| (NackMatch::Listed, item)));
         }
-        if let Some(strongest) = mentions.iter().map(|(mention, _)| *mention).max() {
+        if let Some(strongest) = nack_matches.iter().map(|(nack_match, _)| *nack_match).max() {
             let named: Vec<_> =
-                mentions.into_iter().filter(|(m, _)| *m == strongest).map(|(_, item)| item).collect();
-            if strongest == Mention::Listed || named.iter().all(|item| is_current(item)) {
-                return (current(named), strongest == Mention::Listed);
+                nack_matches.into_iter().filter(|(m, _)| *m == strongest).map(|(_, item)| item).collect();
+            if strongest == NackMatch::Listed || named.iter().all(|item| is_current(item)) {
+                return (current(named), strongest == NackMatch::Listed);
             }
         }
+        let is_in = |item: &Item, is_sound: fn(&Entry) -> bool| {
+            let object = item.owner.and_then(|owner| catalog.get(owner));
+            let mut entries = object.into_iter().flat_map(|object| object.history.entries());
+            entries.any(|entry| is_sound(entry) && entry.revision.contains(item))
+        };
+        if channel.is_guessed {
+            // The proxy may already run any of these, so holding one back on a mere suspicion could take it away.
+            // That is done only if a single edit is under way, and no proxy has accepted it.
+            sent.retain(|item| is_current(item) && !is_in(item, |entry| entry.converged));
+            let is_only_edit = by_owner(sent.iter().copied()).len() == 1;
+            sent.retain(|item| is_only_edit && !is_in(item, |entry| entry.accepted));
+            return (current(sent), false);
+        }
+        let changed = |item: &Arc<Item>| !same(channel.held(&item.key().name), Some(item));
+        if sent.iter().any(|item| changed(item)) {
+            // An old version that is sent only so that the proxy keeps it is the last to be suspected.
+            sent.retain(|item| changed(item) || is_current(item));
+        }
         if !sent.iter().all(|item| is_current(item)) {
-            // An edit has overtaken the response, and may have mended it.
-            return (Accused::new(), false);
+            // An edit has superseded the response, and may have fixed the fault.
+            return (Suspects::new(), false);
         }
         if sent.is_empty() {
             let removed = offered.iter().flat_map(|(key, _)| channel.possible(&key.name));
             return (removed.filter_map(|item| Some((item.owner?, Vec::new()))).collect(), true);
         }
-        let changed = |item: &Arc<Item>| !same(channel.held(&item.key().name), Some(item));
-        let unproven = |item: &Arc<Item>| {
-            let good = item.owner.and_then(|owner| catalog.get(owner)?.good());
-            !good.is_some_and(|good| good.contains(item))
+        let unproven = |item: &Arc<Item>| !is_in(item, |entry| entry.converged);
+        // A held-back object's fallback is cleared of suspicion only if it has converged.
+        let not_kept_back = |item: &Arc<Item>| {
+            unproven(item) || !item.owner.is_some_and(|owner| self.rejections.keeps_back(owner))
         };
-        let not_kept_back = |item: &Arc<Item>| !item.owner.is_some_and(|owner| self.is_kept_back(owner));
         let mut likeliest = sent;
         for likelier in [&changed as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven] {
             if likeliest.iter().any(|item| likelier(item)) {
@@ -164,7 +211,8 @@ impl Session {
     }
 
     pub(super) fn retry_due(&mut self, catalog: &Catalog, now: Instant) {
-        let due = self.holds.iter().filter(|(_, hold)| hold.retry_at().is_some_and(|at| at <= now));
+        let due =
+            self.rejections.holds.iter().filter(|(_, hold)| hold.retry_at().is_some_and(|at| at <= now));
         self.retry(catalog, due.map(|(id, _)| *id).collect());
     }
 
@@ -174,11 +222,11 @@ impl Session {
         }
         let mut items = Vec::new();
         for id in &objects {
-            if let Some(Hold {
+            if let Some(Fallback {
                 cause: Cause::Rejected { retry_at, .. } | Cause::Suspect { retry_at, .. },
                 refused,
                 ..
-            }) = self.holds.get_mut(id)
+            }) = self.rejections.holds.get_mut(id)
             {
                 *retry_at = None;
                 items.extend(refused.iter().cloned());
@@ -188,44 +236,45 @@ impl Session {
         self.choose(catalog, objects, items);
     }
 
-    /// Lets the last refused response of each type be sent again.
+    /// Lets the last rejected response of each type be sent again.
     pub(super) fn forget_refusals(&mut self) {
         for channel in &mut self.channels {
             channel.refused = None;
         }
     }
 
-    /// Lets one suspect go, if the one before it has had its answer. False if none can.
+    /// Sends the next suspect by itself, once the previous one has been answered. Returns false if none is due.
     pub(super) fn release_suspect(&mut self, catalog: &Catalog) -> bool {
-        // Clusters get no answer while one of them waits for endpoints that are being kept back.
-        let is_starved = || {
+        // Clusters get no answer while one of them waits for endpoints that are being held back.
+        let is_warming_for_withheld = || {
             let endpoints = self.channel(ResourceType::Endpoints);
             let mut owed =
                 self.open_keys(ResourceType::Endpoints).filter(|key| endpoints.open[&key.name].owed);
-            owed.any(|key| self.winner(catalog, &key).is_some_and(|item| self.is_withheld(item)))
+            owed.any(|key| self.winner(catalog, &key).is_some_and(|item| self.rejections.withholds(item)))
         };
-        let quiet = |ty| self.channel(ty).flights.is_empty() || (ty == ResourceType::Cluster && is_starved());
-        let is_due = |hold: &Hold| matches!(hold.cause, Cause::Suspect { ty: refused, retry_at: None, .. } if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
-        let due: Vec<_> = self.holds.iter().filter(|(_, hold)| is_due(hold)).map(|(id, _)| *id).collect();
-        // One that needs another suspect would only arrive together with it.
-        let needy: HashSet<_> = due.iter().flat_map(|id| self.needing(catalog, *id)).collect();
-        let Some(&id) = due.iter().find(|id| !needy.contains(id)).or(due.first()) else { return false };
-        if needy.contains(&id) {
-            self.entangled.insert(id);
+        let quiet = |ty| {
+            self.channel(ty).in_flight.is_empty()
+                || (ty == ResourceType::Cluster && is_warming_for_withheld())
+        };
+        let is_due = |hold: &Fallback| matches!(hold.cause, Cause::Suspect { ty: refused, retry_at: None, .. } if ResourceType::ALL.into_iter().filter(|ty| *ty <= refused).all(quiet));
+        let due: Vec<_> =
+            self.rejections.holds.iter().filter(|(_, hold)| is_due(hold)).map(|(id, _)| *id).collect();
+        // Prefer a suspect that needs no other suspect, because it could only arrive together with that one.
+        let dependent: HashSet<_> = due.iter().flat_map(|id| self.needing(catalog, *id)).collect();
+        let Some(&id) = due.iter().find(|id| !dependent.contains(id)).or(due.first()) else { return false };
+        if dependent.contains(&id) {
+            self.rejections.interdependent.insert(id);
         }
-        *self.turns.entry(id).or_default() += 1;
-        let refused = self.holds.remove(&id).map(|hold| hold.refused).unwrap_or_default();
+        *self.rejections.turns.entry(id).or_default() += 1;
+        let refused = self.rejections.holds.remove(&id).map(|hold| hold.refused).unwrap_or_default();
         self.choose(catalog, vec![id], refused);
+        self.hold_back_removals(catalog, id);
         true
     }
 
-    /// The other objects whose served generation names something that `id` keeps back.
+    /// The other objects that refer to a resource which is withheld because `id` is held back.
     fn needing(&self, catalog: &Catalog, id: ObjectId) -> Vec<ObjectId> {
-        let items = catalog
-            .get(id)
-            .and_then(|object| object.serving())
-            .into_iter()
-            .flat_map(|serving| &serving.items);
+        let items = self.offered(catalog, id).into_iter().flat_map(|offered| &offered.items);
         let withheld = items.map(|item| item.key()).filter(|key| self.wanted(catalog, key).is_none());
         let referrers = withheld.flat_map(|key| catalog.referrers(&self.node.namespace, key));
         referrers.map(|(other, _)| *other).filter(|other| *other != id).collect()

@@ -1,9 +1,9 @@
-//! What sessions share: their large collections, and the outcomes of their large steps.
+//! Lets sessions share their large collections, and the outcomes of their large steps.
 //!
-//! A fleet that connects takes the same steps from the same states. So a step is worked out for the
-//! first stream, and the others take its outcome. It is found by a hash of the whole session, the
-//! step's arguments and the catalog's version. What differs from stream to stream is set aside
-//! while the step runs, so the step cannot depend on it.
+//! When a fleet connects, every stream takes the same steps from the same states. So a step is computed for the first
+//! stream, and the others copy its outcome. The cache key is a hash of the whole session, the step's arguments and
+//! the catalog's version. The fields that differ between streams are moved out while the step runs, so that the step
+//! cannot depend on them. Labels count only by the selectors that they match, so a label of a proxy's own costs nothing.
 
 use std::{
     any::Any,
@@ -13,29 +13,29 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Session;
+use super::{Session, drains::Ends};
 use crate::{
-    ads::{
+    model::resource::ResourceType,
+    rollout::ledger::ObjectId,
+    sources::ads::{
         catalog::Catalog,
         channel::{OpenNames, Traffic},
         item::{Item, Revision},
-        sharing::{Bases, Copies, Print, Recent},
-        wire::{Bodies, Body},
+        sharing::{Bases, Copies, Fingerprint, Recent, Selectors},
+        wire::{Bodies, Body, Nonce},
     },
-    ledger::ObjectId,
-    resource::ResourceType,
 };
 
-/// A step over fewer resources than this is done sooner than it is looked up.
+/// For a step over fewer resources than this, computing is faster than a cache lookup.
 const LARGE: usize = 64;
-/// Outcomes are dropped once they have not been taken for this long, or are about this many resources in all.
+/// Outcomes are dropped when they have been unused for `LIFETIME`, or cover `MAX_SIZE` resources in all.
 const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1_000_000;
 /// A session without its collections takes as much memory as this many resources in them.
 const BARE_SESSION: usize = 100;
 
-/// How many bytes of responses are kept beyond their flights, likewise. A fleet that connects over some time would
-/// otherwise have them built again and again.
+/// How many bytes of answered responses are cached. Without this, a fleet that connects gradually would have the same
+/// response built again and again.
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
 struct Outcome {
@@ -44,24 +44,24 @@ struct Outcome {
 }
 
 #[derive(Default)]
-pub(in crate::ads) struct Commons {
+pub(in crate::sources::ads) struct SessionCache {
     pub(super) bodies: Bodies,
     held: Bases<Arc<str>, Arc<Item>>,
     pub(super) chosen: Bases<ObjectId, Arc<Revision>>,
     names: Bases<Arc<str>, ()>,
     open: Copies<OpenNames>,
-    outcomes: Recent<Print, Outcome>,
+    outcomes: Recent<Fingerprint, Outcome>,
     /// By address.
     kept: Recent<usize, Arc<Body>>,
-    pub(in crate::ads) expires: Option<Instant>,
-    /// For tests: steps of any size are shared, and each outcome that is taken is checked.
-    pub(in crate::ads) is_audited: bool,
-    /// How many steps were spared.
-    pub(in crate::ads) spared: u64,
+    pub(in crate::sources::ads) expires: Option<Instant>,
+    /// For tests: steps of any size are cached, and each cached outcome is checked against a computed one.
+    pub(in crate::sources::ads) is_audited: bool,
+    /// How many steps were taken from the cache.
+    pub(in crate::sources::ads) spared: u64,
 }
 
-impl Commons {
-    pub(in crate::ads) fn tick(&mut self, now: Instant) {
+impl SessionCache {
+    pub(in crate::sources::ads) fn tick(&mut self, now: Instant) {
         if self.expires.take_if(|at| *at <= now).is_some() {
             self.outcomes.drop_unused();
             self.kept.drop_unused();
@@ -71,7 +71,7 @@ impl Commons {
         }
     }
 
-    /// For a stream's first response of a type, which the next stream to connect will want too.
+    /// Caches a stream's first response of a type, which the next stream to connect will need too.
     pub(super) fn keep(&mut self, body: &Arc<Body>) {
         let (address, size) = (Arc::as_ptr(body).addr(), body.size());
         if size > 0 && self.kept.size() + size <= MAX_KEPT_BYTES {
@@ -81,80 +81,106 @@ impl Commons {
     }
 }
 
-/// The part of a session that is its stream's alone.
+/// Which of the catalog's selectors match the proxy.
+#[derive(Clone, Copy, Default, Hash)]
+pub(super) struct Selection {
+    /// Identifies the selectors that were tried.
+    version: Fingerprint,
+    matching: Fingerprint,
+}
+
+/// The fields of a session that differ between streams.
 #[derive(Default)]
 struct Own {
     name: Arc<str>,
-    salt: u64,
-    responses: u64,
+    nonce: Nonce,
+    drain_ends: Ends,
     traffic: [Traffic; ResourceType::ALL.len()],
 }
 
 impl Session {
-    /// Gives up the collections that another stream has too.
-    pub(super) fn share_collections(&mut self, commons: &mut Commons) {
-        self.chosen.share(&mut commons.chosen);
+    /// Replaces this session's collections by shared ones, where another stream has equal ones.
+    pub(super) fn share_collections(&mut self, cache: &mut SessionCache) {
+        self.choices.chosen.share(&mut cache.chosen);
         for channel in &mut self.channels {
             let Some(subscription) = &mut channel.subscription else { continue };
-            subscription.names.share(&mut commons.names);
-            channel.held.share(&mut commons.held);
-            if channel.open.len() >= LARGE || commons.is_audited {
-                channel.open.share(&mut commons.open);
+            subscription.names.share(&mut cache.names);
+            channel.held.share(&mut cache.held);
+            if channel.open.len() >= LARGE || cache.is_audited {
+                channel.open.share(&mut cache.open);
             }
         }
     }
 
-    /// How many resources a step goes over, if it is worth sharing. `more` is beyond the open ones.
-    pub(super) fn size_to_share(&self, commons: &Commons, more: usize) -> Option<usize> {
+    /// The number of resources that a step covers, or `None` if the step should not be cached. `more` is added to the
+    /// number of open names.
+    pub(super) fn size_to_share(&self, cache: &SessionCache, more: usize) -> Option<usize> {
         let size = more + self.channels.iter().map(|channel| channel.open.len()).sum::<usize>();
-        // Holds have times in them, and depend on what other proxies have accepted.
-        ((size >= LARGE || commons.is_audited) && self.holds.is_empty() && self.behind.is_empty())
-            .then_some(size)
+        // Fallbacks contain times, and depend on what other proxies have accepted, so they cannot be cached.
+        ((size >= LARGE || cache.is_audited)
+            && self.rejections.holds.is_empty()
+            && self.rejections.behind.is_empty())
+        .then_some(size)
     }
 
-    /// Takes a step, or takes its outcome from a stream that has. `inputs` must name the step and
-    /// all that it captures but the catalog.
+    /// Runs a step, or copies its outcome from the cache. `inputs` must identify the step and everything that it
+    /// captures, except the catalog.
     pub(super) fn step<T: Clone + Hash + Send + 'static>(
         &mut self,
-        (catalog, commons): (&Catalog, &mut Commons),
+        (catalog, cache): (&Catalog, &mut SessionCache),
         more: usize,
         inputs: impl Hash,
         step: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let Some(size) = self.size_to_share(commons, more) else { return step(self) };
-        let (mut own, moments) = (Own::default(), self.moments);
+        let Some(size) = self.size_to_share(cache, more) else { return step(self) };
+        let (mut own, moments) = (Own::default(), self.startup.moments);
+        self.update_selection(catalog);
+        // These may have left the catalog, along with their selectors.
+        let others: Vec<_> = self.choices.others().map(|revision| self.is_selected_by(revision)).collect();
         self.swap_own(&mut own);
-        let key = Print::of(&(&*self, catalog.version_for(&self.node.namespace), inputs));
-        let result = if let Some(Outcome { after, result }) = commons.outcomes.get(&key) {
+        let key = Fingerprint::of(&(&*self, others, catalog.version_for(&self.node.namespace), inputs));
+        let result = if let Some(Outcome { after, result }) = cache.outcomes.get(&key) {
             let result: &T = result.downcast_ref().expect("the key names the step");
-            if commons.is_audited {
+            if cache.is_audited {
                 let own_result = step(self);
                 assert!(
-                    Print::of(&(&*self, own_result)) == Print::of(&(after, result)),
+                    Fingerprint::of(&(&*self, own_result)) == Fingerprint::of(&(after, result)),
                     "a shared step differs"
                 );
             }
-            *self = Self { moments, ..after.clone() };
-            commons.spared += 1;
+            let labels = mem::take(&mut self.node.labels);
+            *self = after.clone();
+            (self.startup.moments, self.node.labels) = (moments, labels);
+            cache.spared += 1;
             result.clone()
         } else {
             let result = step(self);
-            self.share_collections(commons);
-            if commons.outcomes.size() >= MAX_SIZE {
-                commons.outcomes = Recent::default();
+            self.share_collections(cache);
+            if cache.outcomes.size() >= MAX_SIZE {
+                cache.outcomes = Recent::default();
             }
-            let outcome = Outcome { after: self.clone(), result: Box::new(result.clone()) };
-            commons.outcomes.add(key, outcome, size + BARE_SESSION);
+            let mut outcome = Outcome { after: self.clone(), result: Box::new(result.clone()) };
+            outcome.after.node.labels.clear();
+            cache.outcomes.add(key, outcome, size + BARE_SESSION);
             result
         };
         self.swap_own(&mut own);
         result
     }
 
+    fn update_selection(&mut self, catalog: &Catalog) {
+        let all = || catalog.selectors_for(&self.node.namespace);
+        let version = all().map(Selectors::version).sum();
+        if self.selection.version != version {
+            let matching = all().map(|selectors| selectors.matching(&self.node.labels)).sum();
+            self.selection = Selection { version, matching };
+        }
+    }
+
     fn swap_own(&mut self, own: &mut Own) {
         mem::swap(&mut self.node.name, &mut own.name);
-        mem::swap(&mut self.salt, &mut own.salt);
-        mem::swap(&mut self.responses, &mut own.responses);
+        mem::swap(&mut self.nonce, &mut own.nonce);
+        self.drains.swap_ends(&mut own.drain_ends);
         for (channel, traffic) in self.channels.iter_mut().zip(&mut own.traffic) {
             channel.swap_traffic(traffic);
         }

@@ -1,26 +1,28 @@
-//! Which objects an event concerns, so that no others are evaluated.
+//! Marks the objects that an event concerns as dirty, so that no others are evaluated.
 
 use std::sync::Arc;
 
 use super::{Session, order::MAX_DEPTH};
 use crate::{
-    ads::{catalog::Catalog, item::Item},
-    resource::{Key, ResourceType},
+    model::resource::{Key, ResourceType},
+    sources::ads::{catalog::Catalog, item::Item},
 };
 
 impl Session {
-    pub(super) fn touch_all(&mut self, catalog: &Catalog) {
-        self.touched.extend(catalog.objects_for(&self.node.namespace));
+    pub(super) fn mark_all_dirty(&mut self, catalog: &Catalog) {
+        self.evaluation.dirty.extend(catalog.objects_for(&self.node.namespace));
     }
 
-    /// Touches the objects that the proxy may have this name from.
-    pub(super) fn touch_holders(&mut self, key: &Key) {
-        self.touched.extend(self.channels[key.ty as usize].possible(&key.name).filter_map(|item| item.owner));
+    /// Marks the objects from which the proxy may have a resource of this name.
+    pub(super) fn mark_holders_dirty(&mut self, key: &Key) {
+        self.evaluation
+            .dirty
+            .extend(self.channels[key.ty as usize].possible(&key.name).filter_map(|item| item.owner));
     }
 
-    /// Touches the objects that have this name, or wait for it.
-    pub(super) fn touch_around(&mut self, catalog: &Catalog, key: &Key) {
-        self.touch_holders(key);
+    /// Marks the objects that define this name, or wait for it.
+    pub(super) fn mark_related_dirty(&mut self, catalog: &Catalog, key: &Key) {
+        self.mark_holders_dirty(key);
         let namespace = &self.node.namespace;
         let mut keys = vec![key];
         // A missing endpoint set holds up its cluster, the routes to that, and their listeners.
@@ -29,8 +31,9 @@ impl Session {
                 .iter()
                 .filter(|_| key.ty != ResourceType::Cluster)
                 .flat_map(|key| catalog.referrers(namespace, key));
-            let referrers: Vec<_> = referrers.filter(|(id, _)| self.chosen.contains_key(id)).collect();
-            self.touched.extend(referrers.iter().map(|(id, _)| *id));
+            let referrers: Vec<_> =
+                referrers.filter(|(id, _)| self.choices.chosen.contains_key(id)).collect();
+            self.evaluation.dirty.extend(referrers.iter().map(|(id, _)| *id));
             if referrers.is_empty() {
                 break;
             }
@@ -38,19 +41,25 @@ impl Session {
             keys.sort_unstable();
             keys.dedup();
         }
-        self.touched.extend(catalog.claimants(namespace, key).filter(|id| self.chosen.contains_key(id)));
+        self.evaluation
+            .dirty
+            .extend(catalog.claimants(namespace, key).filter(|id| self.choices.chosen.contains_key(id)));
     }
 
-    /// Touches the objects that count for the proxy, or are pinned, only because `item` leads to them.
-    pub(super) fn touch_reachable(&mut self, catalog: &Catalog, item: &Arc<Item>) {
+    /// Marks the objects that count for the proxy, or cannot drop a resource, only because `item` refers to them.
+    pub(super) fn mark_reachable_dirty(&mut self, catalog: &Catalog, item: &Arc<Item>) {
         let mut frontier = item.references().to_vec();
         for _ in 0..MAX_DEPTH {
             let mut next = Vec::new();
             for key in &frontier {
                 match self.wanted(catalog, key).cloned() {
-                    None => self.touch_holders(key),
-                    Some(wanted) if !self.is_subscribed(key) => {
-                        self.touched.extend(catalog.claimants(&self.node.namespace, key));
+                    None => self.mark_holders_dirty(key),
+                    // Which clusters of a route table a gRPC client asks for depends on its listeners.
+                    Some(wanted)
+                        if !self.is_subscribed(key)
+                            || (key.ty == ResourceType::Routes && self.may_be_grpc()) =>
+                    {
+                        self.evaluation.dirty.extend(catalog.claimants(&self.node.namespace, key));
                         next.extend_from_slice(wanted.references());
                     }
                     Some(_) => {}

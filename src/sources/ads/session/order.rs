@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use ahash::HashSet;
 
-use super::{Session, Stage};
+use super::{Session, drains::InDrain};
 use crate::{
-    ads::{
+    model::resource::{
+        Key, ResourceType,
+        ResourceType::{Cluster, Endpoints, Extension, Listener, Routes},
+    },
+    rollout::ledger::ObjectId,
+    sources::ads::{
         catalog::Catalog,
         item::{Item, same},
-    },
-    ledger::ObjectId,
-    resource::{
-        Key,
-        ResourceType::{self, Cluster, Endpoints, Extension, Listener, Routes},
     },
 };
 
@@ -30,19 +30,22 @@ pub(super) enum Wait {
     Missing(Key),
 }
 
-/// What is under way on the stream, worked out once for a whole response.
+/// Facts about the stream's unfinished changes, computed once for a whole response.
 #[derive(Default)]
 pub(super) struct Outstanding {
     /// The objects that have a resource of this type on its way.
     additions: HashSet<(ObjectId, ResourceType)>,
-    /// What the versions that are on their way out still refer to.
+    /// The resources that outgoing versions still refer to.
     in_use: HashSet<Key>,
+    in_drain: InDrain,
 }
 
 impl Session {
     pub(super) fn outstanding(&mut self, catalog: &Catalog) -> Outstanding {
-        let mut outstanding = Outstanding::default();
-        let mut routing_known = self.stage != Stage::Opening;
+        let mut outstanding = Outstanding { in_drain: self.in_drain(catalog), ..Outstanding::default() };
+        self.prune_checked_tables();
+        outstanding.in_use.extend(self.checked_tables.clusters().cloned());
+        let mut routing_known = !self.startup.is_opening();
         for ty in [Cluster, Listener, Extension, Routes] {
             let channel = self.channel(ty);
             routing_known &= ty == Cluster || channel.declared.is_none();
@@ -52,7 +55,8 @@ impl Session {
                     outstanding.additions.extend(item.owner.map(|owner| (owner, ty)));
                     routing_known &= ty == Cluster;
                 }
-                // What it refused, with no version to go back to, would hold on to its clusters for ever.
+                // A rejected resource with no fallback is ignored here. Otherwise it would keep its clusters on the
+                // proxy for ever.
                 let refused = wanted.is_none() && self.winner(catalog, &key).is_some();
                 if !refused && (ty != Cluster || wanted.is_some()) {
                     let leaving = channel.possible(&key.name).filter(|item| !same(Some(item), wanted));
@@ -60,29 +64,30 @@ impl Session {
                 }
             }
         }
-        outstanding.in_use.extend(self.replaced.values().flat_map(|item| item.references()).cloned());
-        self.caught_up |= routing_known;
+        outstanding.in_use.extend(self.warming.all_replaced().flat_map(|item| item.references()).cloned());
+        self.startup.caught_up |= routing_known;
         outstanding
     }
 
-    /// What stays in use until somebody edits something: all that is named by the versions which go on
-    /// serving because their successors lack something, because nothing has replaced them, or because their
-    /// removal waits for an object that is held up.
+    /// The resources that stay in use until somebody edits something. These are the references of versions that go on
+    /// serving because their replacement lacks something, because they were dropped but are still referred to, or
+    /// because their removal waits for a held-up object.
     pub(super) fn in_use_for_good(&self, catalog: &Catalog) -> HashSet<&Key> {
         let stays = |held: &&Arc<Item>| match self.wanted(catalog, held.key()) {
             Some(wanted) => matches!(self.wait_for_references(catalog, wanted), Some(Wait::Missing(_))),
             None => self.is_referred_to(catalog, held.key()),
         };
-        let lacks = |key: &Key| key.ty != Cluster && self.wanted(catalog, key).is_none();
+        let lacks = |key: &Key| key.ty != Cluster && self.available(catalog, key).is_none();
         let open = ROUTING
             .into_iter()
+            .chain([Cluster])
             .flat_map(|ty| self.open_keys(ty))
             .filter_map(|key| self.held(&key))
             .filter(stays);
         let replaced = self
-            .replaced
-            .values()
-            .filter(|old| self.held(old.key()).is_some_and(|new| new.references().iter().any(lacks)));
+            .warming
+            .all_replaced()
+            .filter(|old| self.held(old.key()).is_some_and(|new| self.awaited(catalog, new).any(lacks)));
         let unwanted = ROUTING
             .into_iter()
             .flat_map(|ty| self.open_keys(ty))
@@ -102,19 +107,16 @@ impl Session {
 
     /// Whether its object stays incomplete until somebody edits something.
     pub(super) fn is_held_up(&self, catalog: &Catalog, item: &Item) -> bool {
-        item.owner
-            .is_some_and(|owner| self.incomplete.get(&catalog.heir_of(owner).unwrap_or(owner)) == Some(&true))
+        item.owner.is_some_and(|owner| {
+            self.evaluation.incomplete.get(&catalog.replacement_of(owner).unwrap_or(owner)) == Some(&true)
+        })
     }
 
-    /// Whether the proxy may be sending traffic to any cluster at all, for all that we know.
-    fn has_unknown_routing(&self) -> bool {
-        self.resumed && !self.caught_up
-    }
-
-    /// Whether its routing stays unknown, and so all its clusters stay, until somebody edits something.
+    /// Whether the proxy's routes stay unknown until somebody edits something. Until then, none of its clusters can
+    /// be removed.
     pub(super) fn is_routing_stalled(&self, catalog: &Catalog) -> bool {
         let wanted = ROUTING.into_iter().flat_map(|ty| self.open_keys(ty));
-        self.has_unknown_routing()
+        self.startup.has_unknown_routing()
             && wanted
                 .filter_map(|key| self.wanted(catalog, &key))
                 .any(|item| matches!(self.wait_for_references(catalog, item), Some(Wait::Missing(_))))
@@ -130,62 +132,132 @@ impl Session {
         if self.wait_for_references(catalog, item).is_some() {
             return true;
         }
-        // An object's changes go in order, so that those after a refused one are never seen.
+        // An object's changes are sent in type order, so that the proxy never sees those that follow a rejected one.
         let earlier =
             |ty| ty < key.ty && item.owner.is_some_and(|owner| outstanding.additions.contains(&(owner, ty)));
-        ROUTING.contains(&key.ty) && self.held(key).is_some() && (earlier(Cluster) || earlier(Listener))
+        let is_awaited = || {
+            self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.owed)
+                && self.channel(key.ty).acked_version.is_some()
+        };
+        let follows_listeners = || earlier(Listener) && !self.is_unused(key) && !is_awaited();
+        ROUTING.contains(&key.ty) && self.held(key).is_some() && (earlier(Cluster) || follows_listeners())
     }
 
-    /// Whether traffic may be going to endpoints that the proxy has from an earlier stream. While it
-    /// asks for no clusters, or does not answer for theirs, it is rather waiting for them.
+    /// Whether the proxy has a route table or an extension config that none of its present listeners uses.
+    pub(super) fn is_unused(&self, key: &Key) -> bool {
+        let mut users = [Listener, Extension].into_iter().flat_map(|ty| self.channel(ty).all_latest());
+        self.has_some_version(key) && !users.any(|user| user.refers_to(key))
+    }
+
+    /// Whether traffic may be going to endpoints that the proxy got on an earlier stream. That is not so while the
+    /// proxy has not asked for clusters or has not answered for their cluster: it is then waiting for these
+    /// endpoints.
     fn may_be_in_use(&self, catalog: &Catalog, key: &Key) -> bool {
         let clusters = self.channel(Cluster);
-        // If it refuses a later response, it still warms the overtaken one, and keeps back its NACK meanwhile.
+        // If the proxy rejects a later response, it still warms the cluster of the superseded one, and withholds its
+        // NACK meanwhile.
         let mut unanswered = (clusters.open.values())
             .filter_map(|open| Some(open.offer.as_ref()?.item.iter().chain(&open.maybe)))
             .flatten();
-        let awaited = self.stage != Stage::Opening
+        let awaited = !self.startup.is_opening()
             && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
-        self.has_unknown_routing() && !awaited && !self.is_referred_to(catalog, key)
+        self.startup.has_unknown_routing() && !awaited && !self.is_referred_to(catalog, key)
     }
 
     pub(super) fn wait_for_references(&self, catalog: &Catalog, item: &Item) -> Option<Wait> {
         let key = item.key();
-        if !ROUTING.contains(&key.ty) {
-            return None;
+        // The proxy arrived with some version of this table. Assume that it works, and do not replace it by one with
+        // a missing cluster.
+        if key.ty == Routes && self.held(key).is_none() && self.has_some_version(key) {
+            let is_lacked = |it: &&Key| self.rejections.lacks(it) && self.available(catalog, it).is_none();
+            if let Some(cluster) = item.references().iter().find(is_lacked) {
+                return Some(Wait::Missing(cluster.clone()));
+            }
         }
-        let serving = self.held(key).or_else(|| self.displaced_by(item).next());
-        let new = item
-            .references()
-            .iter()
+        let unknown = self.may_replace_unknown(item).then(|| Item::stand_in(key));
+        self.wait_to_replace(catalog, item, self.replaced_by(item).or(unknown.as_ref()))
+    }
+
+    /// The version that serves until `item` arrives. The proxy may have put an unanswered listener into effect.
+    fn replaced_by<'a>(&'a self, item: &'a Item) -> Option<&'a Arc<Item>> {
+        let key = item.key();
+        let held = self.held(key);
+        if key.ty != Listener {
+            return held;
+        }
+        let sent = self
+            .channel(Listener)
+            .latest(&key.name)
+            .filter(|sent| held.is_some() && sent.digest != item.digest);
+        sent.or(held).or_else(|| self.displaced_by(item).find(|other| other.key() != key))
+    }
+
+    /// Whether the proxy may have come with a version of this listener that we do not know.
+    fn may_replace_unknown(&self, item: &Item) -> bool {
+        let key = item.key();
+        let was_edited =
+            || item.owner.and_then(|id| self.choices.chosen.get(&id)).is_some_and(|it| it.generation != 1);
+        key.ty == Listener
+            && self.held(key).is_none()
+            && (self.has_some_version(key) || (self.channel(Listener).is_guessed && was_edited()))
+    }
+
+    /// `serving` is the version that works, if there is one.
+    pub(super) fn wait_to_replace(
+        &self,
+        catalog: &Catalog,
+        item: &Item,
+        serving: Option<&Arc<Item>>,
+    ) -> Option<Wait> {
+        let ty = item.key().ty;
+        let mut new = self
+            .awaited(catalog, item)
             .filter(|target| !serving.is_some_and(|serving| serving.refers_to(target)));
-        new.filter_map(|target| self.wait_for(catalog, target, serving.is_some(), MAX_DEPTH))
+        if ty == Cluster {
+            // A cluster goes before its endpoints, and would get an empty set.
+            let is_missing = |key: &&Key| key.ty == Endpoints && self.available(catalog, key).is_none();
+            return serving.and_then(|_| new.find(is_missing)).cloned().map(Wait::Missing);
+        }
+        new.filter(|_| ROUTING.contains(&ty))
+            .filter_map(|target| self.wait_for(catalog, target, serving, MAX_DEPTH))
             .max_by_key(|wait| matches!(wait, Wait::Missing(_)))
     }
 
-    /// The listeners on their way out whose address `listener` takes.
+    /// The outgoing listeners whose address `listener` takes over.
     fn displaced_by<'a>(&'a self, listener: &'a Item) -> impl Iterator<Item = &'a Arc<Item>> {
         let channel = self.channel(Listener);
-        let names =
-            (listener.key().ty == Listener && channel.acked_version.is_some()).then(|| channel.open.keys());
+        let names = (listener.key().ty == Listener
+            && (channel.acked_version.is_some() || self.startup.resumed))
+            .then(|| channel.open.keys());
         names
             .into_iter()
             .flatten()
-            .filter_map(|name| channel.held(name))
+            .filter_map(|name| channel.latest(name))
             .filter(|held| held.shares_address_with(listener))
     }
 
-    fn wait_for(&self, catalog: &Catalog, key: &Key, replaces: bool, depth: usize) -> Option<Wait> {
-        let Some(item) = self.wanted(catalog, key) else {
+    fn wait_for(
+        &self,
+        catalog: &Catalog,
+        key: &Key,
+        serving: Option<&Arc<Item>>,
+        depth: usize,
+    ) -> Option<Wait> {
+        let Some(item) = self.available(catalog, key) else {
             // A cluster that we do not have may be in the bootstrap.
-            return (replaces && key.ty != Cluster).then(|| Wait::Missing(key.clone()));
+            let is_missing = key.ty != Cluster || self.rejections.lacks(key);
+            return (serving.is_some() && is_missing).then(|| Wait::Missing(key.clone()));
         };
+        if let Some(cluster) = serving.and_then(|serving| self.unchecked_cluster(catalog, item, serving)) {
+            return Some(Wait::Missing(cluster.clone()));
+        }
         let ready = match key.ty {
-            // A by-name client asks for a cluster only once it has the route to it. But an Envoy that
-            // comes back asking for endpoints and no clusters has one warming.
+            // A client that subscribes by name asks for a cluster only once it has a route to it. But an Envoy that
+            // reconnects and asks for endpoints and no clusters has a cluster warming.
             Cluster if !self.is_subscribed(key) => {
-                let warming =
-                    self.resumed && self.expects(Cluster) && self.channel(Endpoints).subscription.is_some();
+                let warming = self.startup.resumed
+                    && self.expects(Cluster)
+                    && self.channel(Endpoints).subscription.is_some();
                 return warming.then_some(Wait::Ack);
             }
             Cluster => self.channel(Cluster).has(item),
@@ -193,12 +265,14 @@ impl Session {
                 let starting = self.channel(Listener).acked_version.is_none();
                 self.is_delivered(key) || (starting && !self.is_subscribed(key))
             }
-            // These are fetched after the resource that names them, so only their clusters come first.
-            _ => true,
+            // Route tables and extension configs are fetched after the listener, so normally only their clusters go
+            // first. But if a draining listener keeps an old version, the new listener would start on that, so update
+            // it first.
+            _ => serving.is_none() || self.channel(key.ty).has(item) || !self.is_unused(key),
         };
-        let mut further = item.references().iter().filter(|_| depth > 0);
+        let mut further = self.awaited(catalog, item).filter(|_| depth > 0);
         further
-            .find_map(|next| self.wait_for(catalog, next, replaces, depth - 1))
+            .find_map(|next| self.wait_for(catalog, next, serving, depth - 1))
             .or((!ready).then_some(Wait::Ack))
     }
 
@@ -216,23 +290,32 @@ impl Session {
         with_clusters: bool,
         depth: usize,
     ) -> bool {
-        let references = self.held(key).filter(|_| depth > 0).map_or(&[][..], |held| held.references());
-        references.iter().all(|next| {
-            (next.ty == Cluster && (!with_clusters || self.wanted(catalog, next).is_none()))
+        let Some(held) = self.held(key).filter(|_| depth > 0) else { return true };
+        self.awaited(catalog, held).all(|next| {
+            (next.ty == Cluster && (!with_clusters || self.available(catalog, next).is_none()))
                 || (self.is_delivered(next) && self.is_in_effect(catalog, next, with_clusters, depth - 1))
         })
+    }
+
+    /// Whether some resource that the proxy has, drains or is to get names this one.
+    pub(super) fn is_in_use(&self, catalog: &Catalog, key: &Key, outstanding: &Outstanding) -> bool {
+        outstanding.in_use.contains(key)
+            || self.is_referred_to(catalog, key)
+            || self.is_in_drain(catalog, &outstanding.in_drain, key)
     }
 
     /// Whether a resource that the proxy has may go now.
     pub(super) fn may_remove(&self, catalog: &Catalog, key: &Key, outstanding: &Outstanding) -> bool {
         let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner);
-        !(outstanding.in_use.contains(key)
-            || (key.ty == Cluster && self.has_unknown_routing())
-            || owners.any(|owner| self.incomplete.contains_key(&catalog.heir_of(owner).unwrap_or(owner))))
+        !(self.is_in_use(catalog, key, outstanding)
+            || (key.ty == Cluster && self.startup.has_unknown_routing())
+            || owners.any(|owner| {
+                self.evaluation.incomplete.contains_key(&catalog.replacement_of(owner).unwrap_or(owner))
+            }))
     }
 
     /// Whether the proxy may be running a version of this that we cannot give back once it is gone.
     pub(super) fn protects(&self, catalog: &Catalog, key: &Key) -> bool {
-        self.resumed && (catalog.incomplete.is_some() || self.winner(catalog, key).is_some())
+        self.startup.resumed && (catalog.incomplete.is_some() || self.winner(catalog, key).is_some())
     }
 }

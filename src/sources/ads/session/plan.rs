@@ -1,18 +1,24 @@
-//! The next response.
+//! Plans and sends the stream's next response.
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use super::{Commons, Session, order::Outstanding};
+use super::{
+    Session, SessionCache,
+    order::{Outstanding, Wait},
+};
 use crate::{
-    ads::{
+    model::{
+        resource::{Digest, Key, Protocol, ResourceType},
+        text,
+    },
+    sources::ads::{
         catalog::Catalog,
-        channel::{Channel, Flight, Offer},
+        channel::{Channel, InFlightResponse, Offer},
         item::{Item, same},
         sharing::Shared,
-        wire::{self, Nonce, Protocol, Response},
+        wire,
+        wire::Response,
     },
-    resource::{Digest, ResourceType},
-    text,
 };
 
 /// What a response would say about each open name: a version, or with `None` its removal.
@@ -22,36 +28,38 @@ struct Plan {
     changes: BTreeMap<Arc<str>, Option<Arc<Item>>>,
     /// Whether it says anything that is worth a response.
     has_news: bool,
-    /// Names that it leaves out though the proxy may need them.
+    /// The response leaves out a waiting resource that the proxy may need.
     omits_waiting: bool,
+    /// Such a resource that waits for an edit, not merely for an ACK.
+    omits_blocked: Option<Key>,
     omits_protected: bool,
-    /// Of all that the proxy would hold.
+    /// The version of everything that the proxy would then have.
     version: Digest,
 }
 
 impl Session {
-    pub(in crate::ads) fn poll(
+    pub(in crate::sources::ads) fn poll(
         &mut self,
         catalog: &Catalog,
-        commons: &mut Commons,
+        cache: &mut SessionCache,
         now: Instant,
     ) -> Option<Response> {
         loop {
             let waits = self.channels.each_ref().map(|channel| channel.waits_until(now));
             let may_send = waits.map(|until| until.is_none());
             let plans = self
-                .step((catalog, commons), 0, ("plan", may_send), |session| session.plans(catalog, may_send));
+                .step((catalog, cache), 0, ("plan", may_send), |session| session.plans(catalog, may_send));
             for (ty, plan) in ResourceType::ALL.into_iter().zip(plans) {
                 self.channel_mut(ty).retry_at = waits[ty as usize];
                 match plan {
                     Some(plan) if self.is_clear_to_send(catalog, ty, &plan, now) => {
-                        return Some(self.send(catalog, commons, ty, &plan, now));
+                        return Some(self.send(catalog, cache, ty, &plan, now));
                     }
-                    None if self.channel(ty).flights.is_empty() => self.set_stuck(catalog, ty, None),
+                    None if self.channel(ty).in_flight.is_empty() => self.set_stuck(catalog, ty, None),
                     _ => {}
                 }
             }
-            if !self.release_suspect(catalog) {
+            if !(self.release_suspect(catalog) || self.finish_starting(catalog)) {
                 return None;
             }
         }
@@ -79,17 +87,22 @@ impl Session {
             match self.target(catalog, &key) {
                 Some(item) if !open.owed && channel.has(&item) => left.push(key),
                 Some(item) if self.must_wait(catalog, &item, outstanding) => {
-                    plan.omits_waiting |= self.held(&key).is_none() && open.offer.is_none();
+                    if self.held(&key).is_none() && open.offer.is_none() {
+                        plan.omits_waiting = true;
+                        let is_blocked =
+                            || matches!(self.wait_for_references(catalog, &item), Some(Wait::Missing(_)));
+                        plan.omits_blocked = plan.omits_blocked.or_else(|| is_blocked().then(|| key.clone()));
+                    }
                     waiting.push(item);
                     left.push(key);
                 }
-                Some(item) => _ = plan.changes.insert(key.name, Some(item)),
+                Some(item) => _ = plan.changes.insert(key.name, Some(self.with_validation(catalog, item))),
                 None if channel.can_remove(&key.name) => unwanted.push(key),
                 None => left.push(key),
             }
         }
 
-        // Envoy applies the removals of a response that it refuses, so they travel apart from additions.
+        // Envoy applies the removals of a response that it rejects, so they travel apart from additions.
         let additions: Vec<_> =
             plan.changes.values().flatten().filter(|item| !channel.has(item)).cloned().collect();
         for key in unwanted {
@@ -104,11 +117,12 @@ impl Session {
             {
                 plan.omits_protected = true;
                 false
-            } else if displaced(&additions)
-                || (self.held(&key).is_none() && (!open.foreign || ty == ResourceType::Listener))
-            {
-                // A listener must free its address first, and what was never accepted is not in use.
+            } else if displaced(&additions) || (self.held(&key).is_none() && ty == ResourceType::Listener) {
+                // A listener must free its address first.
                 true
+            } else if self.held(&key).is_none() && !open.foreign {
+                // What was never accepted has no replacement to wait for.
+                !self.is_in_use(catalog, &key, outstanding)
             } else {
                 additions.is_empty() && !displaced(&waiting) && self.may_remove(catalog, &key, outstanding)
             };
@@ -142,8 +156,12 @@ impl Session {
         let (channel, version) = (self.channel(ty), plan.version);
         // A proxy takes its first listeners as the whole set.
         let is_first =
-            channel.declared.is_some() || (channel.acked_version.is_none() && channel.flights.is_empty());
+            channel.declared.is_some() || (channel.acked_version.is_none() && channel.in_flight.is_empty());
         if plan.omits_waiting && is_first && ty.is_root() {
+            let proxy = || text::line(&self.node.name, 200);
+            let cause =
+                |key| format!("{} keeps the listeners that it came with, because {key} is blocked.", proxy());
+            self.set_stuck(catalog, ty, plan.omits_blocked.as_ref().map(|key| cause(key).into()));
             return false;
         }
         let would_take_away =
@@ -174,47 +192,65 @@ impl Session {
     pub(super) fn set_stuck(&mut self, catalog: &Catalog, ty: ResourceType, cause: Option<Arc<str>>) {
         if self.channel(ty).stuck != cause {
             self.channel_mut(ty).stuck = cause;
-            self.touch_all(catalog);
+            self.mark_all_dirty(catalog);
         }
     }
 
     fn send(
         &mut self,
         catalog: &Catalog,
-        commons: &mut Commons,
+        cache: &mut SessionCache,
         ty: ResourceType,
         plan: &Shared<Plan>,
         now: Instant,
     ) -> Response {
-        self.responses += 1;
-        let (number, version) = (self.responses, plan.version);
+        self.nonce.number += 1;
+        let (number, version) = (self.nonce.number, plan.version);
         let (channel, full_state) = (self.channel(ty), self.sends_full_state(ty));
-        let contents = if full_state { version } else { wire::sum(plan.changes.values().flatten()) };
-        let body = commons.bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), || {
+        let is_plain = || !plan.changes.values().flatten().any(|item| item.validates_clusters);
+        let changes = || wire::sum(plan.changes.values().flatten());
+        let contents = match full_state {
+            true if is_plain() => version,
+            true => Digest(version.0.wrapping_add(changes().0)),
+            false => changes(),
+        };
+        let body = cache.bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), || {
             let unchanged = full_state.then(|| channel.all_held()).into_iter().flatten();
             let unchanged = unchanged.filter(|item| !plan.changes.contains_key(&item.key().name));
             unchanged.chain(plan.changes.values().flatten()).cloned().collect()
         });
         if channel.acked_version.is_none() {
-            commons.keep(&body);
+            cache.keep(&body);
         }
         let removed =
             plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
         let removed = removed.map(|(name, _)| name.clone()).collect();
 
-        self.step((catalog, commons), 0, ("offer", ty, plan, number), |session| {
-            session.offer(ty, plan, number);
+        self.step((catalog, cache), 0, ("offer", ty, plan, number), |session| {
+            session.offer(catalog, ty, plan, number);
         });
-        self.channel_mut(ty).launch(Flight { number, version, sent: now }, body.clone());
+        self.channel_mut(ty).launch(InFlightResponse { number, version, sent: now }, body.clone());
         let is_idle = |other: &Channel| other.ty == ty || !(other.has_work() || other.stuck.is_some());
-        let more_may_follow = !(self.holds.is_empty() && self.channels.iter().all(is_idle));
-        Response { ty, version, nonce: Nonce { salt: self.salt, number }, removed, body, more_may_follow }
+        let more_may_follow = self.falls_back() || !self.channels.iter().all(is_idle);
+        Response { ty, version, nonce: self.nonce, removed, body, more_may_follow }
     }
 
-    fn offer(&mut self, ty: ResourceType, plan: &Plan, number: u64) {
+    fn offer(&mut self, catalog: &Catalog, ty: ResourceType, plan: &Plan, number: u64) {
         for (name, item) in &plan.changes {
             if let Some(item) = item {
                 self.owe_what_it_awaits(item);
+                if ty == ResourceType::Listener {
+                    self.note_checked_tables(catalog, item);
+                }
+                // A resource that its object has dropped becomes a pending removal as soon as the proxy may have it.
+                let is_dropped = !self.is_chosen(item);
+                self.evaluation.dirty.extend(item.owner.filter(|_| is_dropped));
+            }
+            // The channel remembers only the newest version from a superseded response, so note the drain of older
+            // ones now.
+            let overtaken = ty.drains().then(|| self.channel(ty).open.get(name)).flatten();
+            for old in overtaken.map(|open| open.maybe.clone()).unwrap_or_default() {
+                self.start_doubtful_drain(&old, item.as_deref());
             }
             let channel = self.channel_mut(ty);
             let differs = !same(channel.held(name), item.as_ref());
@@ -227,8 +263,9 @@ impl Session {
         }
     }
 
-    /// A changed cluster warms until its endpoints come again, even the same ones. A listener needs
-    /// that only for what it had no subscription of its own to.
+    /// Marks the resources that the proxy will wait for once it has `item`. A changed cluster warms until its
+    /// endpoints are sent again, even unchanged. A changed listener waits only for resources that the running version
+    /// did not subscribe to.
     fn owe_what_it_awaits(&mut self, item: &Arc<Item>) {
         let key = item.key();
         let channel = self.channel(key.ty);

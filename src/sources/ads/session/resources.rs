@@ -4,18 +4,18 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use envoy_types::pb::envoy::service::status::v3::ConfigStatus;
 
-use super::{Session, choice::Cause};
+use super::{Session, rejections::Cause};
 use crate::{
-    ads::{catalog::Catalog, channel::Channel, item::Item, subscription::Subscription, wire::Protocol},
-    resource::{Digest, Key},
+    model::resource::{Digest, Key, Protocol},
+    sources::ads::{catalog::Catalog, channel::Channel, item::Item, subscription::Subscription},
 };
 
-pub(in crate::ads) struct Entry {
-    pub(in crate::ads) status: ConfigStatus,
+pub(crate) struct Entry {
+    pub(crate) status: ConfigStatus,
     /// What the status is about. `None` for a removal, and for a name that nothing supplies.
-    pub(in crate::ads) item: Option<Arc<Item>>,
-    pub(in crate::ads) version: Option<Digest>,
-    pub(in crate::ads) error: Option<Arc<str>>,
+    pub(crate) item: Option<Arc<Item>>,
+    pub(crate) version: Option<Digest>,
+    pub(crate) error: Option<Arc<str>>,
 }
 
 impl Entry {
@@ -30,7 +30,7 @@ impl Entry {
 
 impl Session {
     /// All that the proxy has, is due to get, or has asked for by name.
-    pub(in crate::ads) fn resources(&self, catalog: &Catalog) -> BTreeMap<Key, Entry> {
+    pub(in crate::sources::ads) fn resources(&self, catalog: &Catalog) -> BTreeMap<Key, Entry> {
         let mut entries = BTreeMap::new();
         for channel in &self.channels {
             let asked = channel.subscription.iter().flat_map(Subscription::all_names);
@@ -40,9 +40,16 @@ impl Session {
                     .or_insert_with_key(|key| self.entry(catalog, channel, key));
             }
         }
-        // The channels are content with a last good generation, but it is not what was meant for the proxy.
-        for id in self.holds.keys().chain(self.behind.keys()).filter(|id| self.is_kept_back(**id)) {
-            let serving = catalog.get(*id).and_then(|object| object.serving());
+        // The channels are settled on an earlier generation, but CSDS should show the generation that was meant for
+        // the proxy.
+        for id in self
+            .rejections
+            .holds
+            .keys()
+            .chain(self.rejections.behind.keys())
+            .filter(|id| self.rejections.keeps_back(**id))
+        {
+            let serving = self.offered(catalog, *id);
             for item in serving.into_iter().flat_map(|serving| &serving.items) {
                 let key = item.key();
                 if self.is_subscribed(key) && !self.channel(key.ty).has(item) {
@@ -50,7 +57,7 @@ impl Session {
                 }
             }
         }
-        for hold in self.holds.values() {
+        for hold in self.rejections.holds.values() {
             if let Cause::Rejected { error, .. } | Cause::Suspect { error, retry_at: Some(_), .. } =
                 &hold.cause
             {
@@ -70,7 +77,7 @@ impl Session {
         };
         let open = channel.open.get(&key.name);
         if let Some(offer) = open.and_then(|open| open.offer.as_ref()) {
-            let sent = channel.flights.back().map(|flight| flight.version);
+            let sent = channel.in_flight.back().map(|unanswered| unanswered.version);
             return as_sent(Entry::new(ConfigStatus::Stale, offer.item.clone()), sent);
         }
         let target =

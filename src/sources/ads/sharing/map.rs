@@ -8,58 +8,59 @@ use std::{
 
 use ahash::HashMap;
 
-use super::{Pool, Print};
+use super::{Fingerprint, Pool};
 
-/// A new base is built when the changes, if every map on the old one made them, would outnumber this plus
-/// this share of it. So a change costs each map a constant amount of copying, even one that nobody shares.
+/// Decides when to build a new base: when the changes, multiplied by the number of maps on the old base, exceed a
+/// constant plus a share of the base. So each change costs each map a constant amount of copying, even if no other
+/// map shares it.
 const FEW_CHANGES: usize = 12;
 const SHARE_OF_BASE: usize = 64;
 
 /// A value of a [`SharedMap`].
-pub(in crate::ads) trait Member<K>: Clone {
+pub(in crate::sources::ads) trait Member<K>: Clone {
     /// Stands for the key and the value together.
-    fn print(&self, key: &K) -> Print;
+    fn fingerprint(&self, key: &K) -> Fingerprint;
 }
 
 impl<K: Hash> Member<K> for () {
-    fn print(&self, key: &K) -> Print {
-        Print::of(key)
+    fn fingerprint(&self, key: &K) -> Fingerprint {
+        Fingerprint::of(key)
     }
 }
 
-pub(in crate::ads) type Bases<K, V> = Pool<Print, HashMap<K, V>>;
+pub(in crate::sources::ads) type Bases<K, V> = Pool<Fingerprint, HashMap<K, V>>;
 
 /// `None` removes what the base has.
 type Changes<K, V> = HashMap<K, Option<V>>;
 
 #[derive(Clone, Debug)]
-pub(in crate::ads) struct SharedMap<K, V> {
+pub(in crate::sources::ads) struct SharedMap<K, V> {
     base: Option<Arc<HashMap<K, V>>>,
     /// Boxed, since most of a stream's maps have none.
     changes: Option<Box<Changes<K, V>>>,
     len: usize,
-    /// The sum of its members' prints.
-    print: Print,
+    /// The sum of its members' fingerprints.
+    fingerprint: Fingerprint,
 }
 
 impl<K, V> Default for SharedMap<K, V> {
     fn default() -> Self {
-        Self { base: None, changes: None, len: 0, print: Print::default() }
+        Self { base: None, changes: None, len: 0, fingerprint: Fingerprint::default() }
     }
 }
 
 impl<K, V> Hash for SharedMap<K, V> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.print.hash(state);
+        self.fingerprint.hash(state);
     }
 }
 
 impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
-    pub(in crate::ads) fn len(&self) -> usize {
+    pub(in crate::sources::ads) fn len(&self) -> usize {
         self.len
     }
 
-    pub(in crate::ads) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
+    pub(in crate::sources::ads) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
     {
@@ -69,14 +70,14 @@ impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
         }
     }
 
-    pub(in crate::ads) fn contains_key<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
+    pub(in crate::sources::ads) fn contains_key<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
     {
         self.get(key).is_some()
     }
 
-    pub(in crate::ads) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+    pub(in crate::sources::ads) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         let base = self.base.iter().flat_map(|base| base.iter());
         let changed = self
             .changes
@@ -87,16 +88,16 @@ impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
             .chain(changed)
     }
 
-    pub(in crate::ads) fn values(&self) -> impl Iterator<Item = &V> {
+    pub(in crate::sources::ads) fn values(&self) -> impl Iterator<Item = &V> {
         self.iter().map(|(_, value)| value)
     }
 
     /// With `None` it removes the key. Returns what was there.
-    pub(in crate::ads) fn set(&mut self, key: &K, value: Option<V>) -> Option<V> {
+    pub(in crate::sources::ads) fn set(&mut self, key: &K, value: Option<V>) -> Option<V> {
         let before = self.get(key).cloned();
-        let [old, new] = [&before, &value].map(|value| value.as_ref().map(|value| value.print(key)));
+        let [old, new] = [&before, &value].map(|value| value.as_ref().map(|value| value.fingerprint(key)));
         if old != new {
-            self.print = self.print.minus(old.unwrap_or_default()).plus(new.unwrap_or_default());
+            self.fingerprint = self.fingerprint.minus(old.unwrap_or_default()).plus(new.unwrap_or_default());
             self.len = self.len + usize::from(new.is_some()) - usize::from(old.is_some());
             self.changes.get_or_insert_default().insert(key.clone(), value);
         }
@@ -104,15 +105,15 @@ impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
     }
 
     /// Takes an equal base if there is one, or else builds one if the changes have piled up.
-    pub(in crate::ads) fn share(&mut self, bases: &mut Bases<K, V>) {
+    pub(in crate::sources::ads) fn share(&mut self, bases: &mut Bases<K, V>) {
         let Some(changes) = &self.changes else { return };
         let sharers = self.base.as_ref().map_or(1, Arc::strong_count);
         let base = if self.len == 0 {
             None
         } else if changes.len() * sharers > FEW_CHANGES + self.len / SHARE_OF_BASE {
             let build = || Arc::new(self.iter().map(|(key, value)| (key.clone(), value.clone())).collect());
-            Some(bases.get_or_insert(self.print, build))
-        } else if let Some(base) = bases.get(&self.print) {
+            Some(bases.get_or_insert(self.fingerprint, build))
+        } else if let Some(base) = bases.get(&self.fingerprint) {
             Some(base)
         } else {
             return;
@@ -128,8 +129,8 @@ mod tests {
     use super::*;
 
     impl Member<u8> for bool {
-        fn print(&self, key: &u8) -> Print {
-            Print::of(&(key, self))
+        fn fingerprint(&self, key: &u8) -> Fingerprint {
+            Fingerprint::of(&(key, self))
         }
     }
 

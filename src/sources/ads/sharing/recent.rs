@@ -10,7 +10,7 @@ struct Entry<V> {
     is_used: bool,
 }
 
-pub(in crate::ads) struct Recent<K, V> {
+pub(in crate::sources::ads) struct Recent<K, V> {
     entries: HashMap<K, Entry<V>>,
     size: usize,
 }
@@ -22,12 +22,12 @@ impl<K, V> Default for Recent<K, V> {
 }
 
 impl<K: Hash + Eq, V> Recent<K, V> {
-    pub(in crate::ads) fn size(&self) -> usize {
+    pub(in crate::sources::ads) fn size(&self) -> usize {
         self.size
     }
 
     /// Does nothing if the key is there.
-    pub(in crate::ads) fn add(&mut self, key: K, value: V, size: usize) {
+    pub(in crate::sources::ads) fn add(&mut self, key: K, value: V, size: usize) {
         self.entries.entry(key).or_insert_with(|| {
             self.size += size;
             Entry { value, size, is_used: false }
@@ -35,14 +35,14 @@ impl<K: Hash + Eq, V> Recent<K, V> {
     }
 
     /// Counts as a use.
-    pub(in crate::ads) fn get(&mut self, key: &K) -> Option<&V> {
+    pub(in crate::sources::ads) fn get(&mut self, key: &K) -> Option<&V> {
         let entry = self.entries.get_mut(key)?;
         entry.is_used = true;
         Some(&entry.value)
     }
 
     /// Drops what has not been used since the last call.
-    pub(in crate::ads) fn drop_unused(&mut self) {
+    pub(in crate::sources::ads) fn drop_unused(&mut self) {
         self.entries.retain(|_, entry| mem::take(&mut entry.is_used));
         self.entries.shrink_to_fit();
         self.size = self.entries.values().map(|entry| entry.size).sum();

@@ -1,8 +1,8 @@
-//! Follows one proxy on one replica from its witness until it has answered all that came before.
+//! Follows one proxy on one istiod from its answer to a beacon until it has answered all that came before.
 
 use std::collections::BTreeMap;
 
-use crate::istio::reply::{Connection, Exchange, Nonce};
+use crate::sources::istio::reply::{Connection, Exchange, Nonce};
 
 /// The types that had an unanswered response, each with the ACK that it showed then.
 type Awaited = BTreeMap<(usize, String), Option<Nonce>>;
@@ -15,6 +15,8 @@ enum Pass {
     Second(Awaited),
 }
 
+/// A type that shows an error counts as answered. The error then holds up the objects that can change that type,
+/// and the drain must start again when the error goes.
 #[derive(Default)]
 pub(super) struct Drain {
     /// The latest round that it has passed.
@@ -24,8 +26,9 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    /// Takes in the streams that go by the proxy's name, and the latest round that all have witnessed.
-    pub(super) fn take(&mut self, streams: &[Connection], witnessed: u64) {
+    /// Takes the streams that go by the proxy's name, and the latest round whose fence all of them have answered.
+    /// `has_started` says that they have answered the types that such a proxy starts with.
+    pub(super) fn take(&mut self, streams: &[Connection], witnessed: u64, has_started: bool) {
         if std::mem::replace(&mut self.streams, streams.len()) != streams.len() {
             (self.passed, self.attempt) = (0, None);
         }
@@ -42,7 +45,7 @@ impl Drain {
                     awaited.retain(|key, then| {
                         exchange(streams, key).is_some_and(|now| {
                             let has_moved = is_comparable && now.acked.is_some() && now.acked != *then;
-                            now.acked != now.sent && !has_moved
+                            now.acked != now.sent && !has_moved && !now.is_refused()
                         })
                     });
                     if !is_comparable {
@@ -58,7 +61,7 @@ impl Drain {
         match &pass {
             Pass::First(awaited) if awaited.is_empty() => pass = Pass::Between,
             Pass::Second(awaited) if awaited.is_empty() => {
-                if streams.iter().all(|stream| stream.has_basics() && stream.errors().next().is_none()) {
+                if has_started {
                     self.passed = round;
                 }
                 return;
@@ -81,7 +84,8 @@ fn is_sent(streams: &[Connection], key: &(usize, String)) -> bool {
 fn unanswered(streams: &[Connection]) -> Awaited {
     let mut awaited = Awaited::new();
     for (index, stream) in streams.iter().enumerate() {
-        let open = stream.resources.iter().filter(|(_, e)| e.sent.is_none() || e.acked != e.sent);
+        let open = (stream.resources.iter())
+            .filter(|(_, e)| (e.sent.is_none() || e.acked != e.sent) && !e.is_refused());
         awaited.extend(open.map(|(ty, exchange)| ((index, ty.clone()), exchange.acked.clone())));
     }
     awaited

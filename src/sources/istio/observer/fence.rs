@@ -1,11 +1,11 @@
-//! For one replica: from which version on its pushes come after each round's edits.
+//! For one istiod: from which version on its pushes come after each round's edits.
 
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
 };
 
-use crate::istio::reply::Counters;
+use crate::sources::istio::reply::Counters;
 
 /// A context that took longer to build may have been begun before the edit.
 const SLOW_BUILD_SECONDS: f64 = 0.5;
@@ -33,7 +33,7 @@ pub(super) struct Fences {
     approach: Option<Approach>,
     /// Oldest first.
     reached: VecDeque<Fence>,
-    /// The latest round for which the connections were listed after the fence. Any that is not in
+    /// The latest round for which the connections were listed after the fence. A connection that is not in
     /// that list came later, and so started out with the round's edits.
     pub(super) counted: u64,
 }
@@ -45,6 +45,11 @@ impl Fences {
 
     pub(super) fn is_approaching(&self) -> bool {
         self.approach.is_some()
+    }
+
+    /// Whether a fence is awaited, and the istiod has been told of no change at all since the round began.
+    pub(super) fn has_heard_nothing(&self, counters: &Counters) -> bool {
+        self.approach.as_ref().is_some_and(|approach| approach.before.events == counters.events)
     }
 
     pub(super) fn reach(&mut self, round: u64, version: u64, now: Instant) {
@@ -80,7 +85,12 @@ impl Fences {
         self.reached.back().map_or(0, |fence| fence.round)
     }
 
-    /// The latest round that an ACK of this version bears witness to, in a list asked for at `asked`.
+    /// The latest round for which `holds` is true of the time when its fence was reached.
+    pub(super) fn latest_where(&self, holds: impl Fn(Instant) -> bool) -> u64 {
+        self.reached.iter().rfind(|fence| holds(fence.reached)).map_or(0, |fence| fence.round)
+    }
+
+    /// The latest round whose fence this version is at or past, in a list that was asked for at `asked`.
     pub(super) fn witnessed_by(&self, version: u64, asked: Instant) -> u64 {
         let fence = self.reached.iter().rfind(|fence| fence.version <= version && fence.reached <= asked);
         fence.map_or(0, |fence| fence.round)

@@ -1,9 +1,14 @@
-//! When to read which of a replica's pages.
+//! When to read which of an istiod's pages.
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Observer, Stage, replica::Replica};
-use crate::istio::reply::Reading;
+use super::{
+    Action, Observer,
+    istiod::Istiod,
+    nack::Resend,
+    object::{PendingObject, Stage},
+};
+use crate::sources::istio::reply::Reading;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
@@ -12,8 +17,8 @@ const BUSY_FOR: Duration = Duration::from_secs(10);
 /// Pauses grow with the replies, so that istiod never has to send more than this.
 const BUSY_BYTES_PER_SECOND: u32 = 4 << 20;
 const IDLE_BYTES_PER_SECOND: u32 = 512 << 10;
-/// Between rounds the roster is renewed this often, and whenever the number of connections changes.
-const ROSTER_AGE: Duration = Duration::from_secs(10);
+/// Between rounds the connections are listed this often, and whenever their number changes.
+const MAX_LIST_AGE: Duration = Duration::from_secs(10);
 const MAX_LISTING_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -42,16 +47,16 @@ impl Observer {
     /// When [`Observer::advance`] next has something to do by itself. Its other timers are served by
     /// the readings, which never stop.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        self.replicas.values().filter_map(|replica| self.next_read(replica, now)).min()
+        self.istiods.values().filter_map(|istiod| self.next_read(istiod, now)).min()
     }
 
-    fn next_read(&self, replica: &Replica, now: Instant) -> Option<Instant> {
-        if replica.pace.asked.is_some() {
+    fn next_read(&self, istiod: &Istiod, now: Instant) -> Option<Instant> {
+        if istiod.pace.asked.is_some() {
             return None;
         }
-        let Some((finished, bytes)) = replica.pace.finished else { return Some(now) };
-        let is_rolling = !self.objects.is_empty() && now < self.stirred + BUSY_FOR;
-        let (pause, rate) = if (is_rolling || replica.owes_listing) && replica.fault.is_none() {
+        let Some((finished, bytes)) = istiod.pace.finished else { return Some(now) };
+        let is_rolling = !self.objects.is_empty() && now < self.last_progress + BUSY_FOR;
+        let (pause, rate) = if (is_rolling || istiod.owes_listing) && istiod.fault.is_none() {
             (BUSY_PAUSE, BUSY_BYTES_PER_SECOND)
         } else {
             (IDLE_PAUSE, IDLE_BYTES_PER_SECOND)
@@ -60,38 +65,45 @@ impl Observer {
     }
 
     pub(super) fn due_reads(&mut self, now: Instant) -> Vec<Action> {
-        let due = self
-            .replicas
-            .iter()
-            .filter(|(_, replica)| self.next_read(replica, now).is_some_and(|at| at <= now));
+        let due = self.istiods.iter().filter(|(_, it)| self.next_read(it, now).is_some_and(|at| at <= now));
         let reads: Vec<_> = due
-            .map(|(name, replica)| {
-                let is_known = replica.scrape.is_some();
-                let connections = is_known && self.needs_connections(replica, now);
-                (name.clone(), connections, is_known && self.needs_listing(replica, now))
+            .map(|(name, istiod)| {
+                let is_known = istiod.scrape.is_some();
+                let connections = is_known && self.needs_connections(istiod, now);
+                (name.clone(), connections, is_known && self.needs_listing(istiod, now))
             })
             .collect();
-        let start = |(replica, connections, listing)| {
-            self.replicas.get_mut(&replica)?.pace.asked = Some(now);
-            Some(Action::Read { replica, connections, listing })
+        let start = |(istiod, connections, listing)| {
+            self.istiods.get_mut(&istiod)?.pace.asked = Some(now);
+            Some(Action::Read { istiod, connections, listing })
         };
         reads.into_iter().filter_map(start).collect()
     }
 
-    fn needs_connections(&self, replica: &Replica, now: Instant) -> bool {
-        let is_fenced =
-            |stage: &Stage| matches!(stage, Stage::InRound(round) if *round <= replica.fences.latest());
-        replica.pace.wants_connections
-            || replica.pace.connections_read.is_none_or(|read| now >= read + ROSTER_AGE)
-            || self.objects.values().any(|object| is_fenced(&object.stage))
+    fn needs_connections(&self, istiod: &Istiod, now: Instant) -> bool {
+        let resends = self.registry.nacks().filter_map(|(_, _, nack)| match nack.attempt.stage {
+            Resend::InRound(_, round) if !self.objects.is_empty() => Some(round),
+            _ => None,
+        });
+        let mut rounds = self.objects.values().flat_map(PendingObject::rounds).chain(resends);
+        istiod.pace.wants_connections
+            || istiod.owes_listing
+            || istiod.pace.connections_read.is_none_or(|read| now >= read + MAX_LIST_AGE)
+            || rounds.any(|round| round <= istiod.fences.latest())
     }
 
-    /// An object that the replica does not read must not cost a listing every time.
-    fn needs_listing(&self, replica: &Replica, now: Instant) -> bool {
-        let Some((_, listed)) = replica.store.listed.filter(|_| !replica.owes_listing) else { return true };
+    /// An object that the istiod never lists must not cost a listing every time, so the pauses grow with its age.
+    fn needs_listing(&self, istiod: &Istiod, now: Instant) -> bool {
+        let Some((_, listed)) = istiod.store.listed.filter(|_| !istiod.owes_listing) else { return true };
         let waiting = self.objects.values().filter(|object| object.stage == Stage::Waiting);
-        let newest =
-            waiting.filter(|object| object.had_since(replica).is_none()).map(|object| object.arrived).max();
+        let edits = waiting.filter(|object| object.had_since(istiod).is_none()).map(|object| object.arrived);
+        let resends = self.registry.nacks().filter_map(|(_, _, nack)| match &nack.attempt.stage {
+            Resend::Written(version) if istiod.store.has_reached_since(version).is_none() => {
+                nack.attempt.written
+            }
+            _ => None,
+        });
+        let newest = edits.chain(resends).max();
         newest.is_some_and(|arrived| now - listed >= ((now - arrived) / 8).min(MAX_LISTING_PAUSE))
     }
 }

@@ -1,21 +1,15 @@
-//! `/debug/syncz`: what a replica last sent on each connection, and what was last acknowledged.
+//! `/debug/syncz`: what an istiod last sent on each connection, and what was last acknowledged.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use super::Error;
+use super::{Error, Type, proxy_name};
 
 const UUID_LENGTH: usize = 36;
-const CLUSTERS: &str = "type.googleapis.com/envoy.config.cluster.v3.Cluster";
-const LISTENERS: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
-const ENDPOINTS: &str = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment";
-const ADDRESSES: &str = "type.googleapis.com/istio.workload.Address";
-const WORKLOADS: &str = "type.googleapis.com/istio.workload.Workload";
-const AUTHORIZATIONS: &str = "type.googleapis.com/istio.security.Authorization";
 
 /// The name of one response.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Nonce {
     /// The number of the push context that it was made from.
     pub version: u64,
@@ -42,6 +36,7 @@ fn nonce<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Nonce>, D::Error> 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Exchange {
+    /// The latest response.
     #[serde(deserialize_with = "nonce")]
     pub sent: Option<Nonce>,
     /// istiod records an ACK only if it is for the latest response.
@@ -51,12 +46,37 @@ pub struct Exchange {
     pub last_error: String,
 }
 
+impl Exchange {
+    /// Whether the proxy has sent a NACK since its last ACK.
+    pub fn is_refused(&self) -> bool {
+        !self.last_error.is_empty()
+    }
+}
+
+/// The kinds of client that istiod treats differently.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ProxyType {
+    /// An Envoy beside a workload, or a proxyless gRPC client or server.
+    Sidecar,
+    /// A gateway.
+    Router,
+    /// The node proxy of ambient mode.
+    Ztunnel,
+    /// A gateway that takes no Envoy config.
+    Agentgateway,
+    /// A waypoint, or a type that is not known. Every object may reach it.
+    #[default]
+    Other,
+}
+
+/// One stream of one proxy.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Connection {
     /// `pod.namespace`
     proxy: String,
+    /// As istiod spells it.
     #[serde(default)]
-    proxy_type: String,
+    pub proxy_type: String,
     #[serde(default)]
     istio_version: String,
     /// Only to recognise a release that has this in place of `resources`.
@@ -66,12 +86,25 @@ pub struct Connection {
     pub resources: BTreeMap<String, Exchange>,
 }
 
+impl ProxyType {
+    /// Takes istiod's spelling.
+    pub fn named(name: &str) -> Self {
+        match name {
+            "sidecar" => Self::Sidecar,
+            "router" => Self::Router,
+            "ztunnel" => Self::Ztunnel,
+            "agentgateway" => Self::Agentgateway,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl Connection {
     /// Leaves out streams that only read debug pages, such as our own.
     pub fn parse_all(reply: &[u8]) -> Result<Vec<Self>, Error> {
         let mut connections: Vec<Self> = serde_json::from_slice(reply)?;
         if connections.iter().any(|c| c.resources.is_empty() && c.cluster_sent.is_some()) {
-            return Err(Error::Shape("a proxy has no `resources`; is this Istio 1.25 or later?".to_owned()));
+            return Err(Error::Shape("a proxy has no `resources`; is this Istio 1.26 or later?".to_owned()));
         }
         connections.retain(|c| !c.resources.is_empty() || !c.istio_version.is_empty());
         Ok(connections)
@@ -79,48 +112,47 @@ impl Connection {
 
     /// The proxy as `namespace/pod`.
     pub fn name(&self) -> String {
-        match self.proxy.rsplit_once('.') {
-            Some((pod, namespace)) => format!("{namespace}/{pod}"),
-            None => self.proxy.clone(),
+        proxy_name(&self.proxy)
+    }
+
+    /// Every type that it subscribes to.
+    pub fn exchanges(&self) -> impl Iterator<Item = (Type, &Exchange)> {
+        self.resources.iter().map(|(url, exchange)| (Type::named(url), exchange))
+    }
+
+    /// Whether it has answered the types that a client of its kind starts with. `takes_clusters` says that it has
+    /// subscribed to clusters or endpoints at some time, which a proxyless gRPC server never does.
+    pub fn has_started(&self, takes_clusters: bool) -> bool {
+        let has =
+            |wanted| self.exchanges().any(|(ty, it)| ty == wanted && (it.acked.is_some() || it.is_refused()));
+        match ProxyType::named(&self.proxy_type) {
+            ProxyType::Ztunnel => has(Type::Authorizations) && has(Type::Addresses),
+            ProxyType::Agentgateway => has(Type::Addresses) || has(Type::Other),
+            _ => has(Type::Listeners) && (has(Type::Clusters) || !takes_clusters),
         }
     }
 
-    pub fn is_ztunnel(&self) -> bool {
-        self.proxy_type == "ztunnel"
-    }
-
-    /// Whether it has accepted the types that every proxy of its sort asks for.
-    pub fn has_basics(&self) -> bool {
-        let has = |ty: &str| self.resources.get(ty).is_some_and(|exchange| exchange.acked.is_some());
-        if self.is_ztunnel() {
-            has(AUTHORIZATIONS) && (has(ADDRESSES) || has(WORKLOADS))
-        } else {
-            has(CLUSTERS) && has(LISTENERS)
-        }
-    }
-
-    /// The latest version that it has accepted anything of. Endpoints do not count: a push of those
-    /// alone can overtake the full push whose version it borrows.
+    /// The latest version that it has answered. Endpoints do not count: a push of those alone can overtake the
+    /// full push whose version it borrows. Addresses count only for a client that is sent nothing else.
     pub fn witness(&self) -> Option<u64> {
-        self.besides_endpoints().filter_map(|exchange| Some(exchange.acked.as_ref()?.version)).max()
+        let is_agentgateway = ProxyType::named(&self.proxy_type) == ProxyType::Agentgateway;
+        let answered = self.exchanges().filter_map(|(ty, exchange)| match ty {
+            Type::Endpoints | Type::Addresses if !is_agentgateway => None,
+            // A beacon is sent as one of these, so a proxy that refuses them never ACKs it.
+            Type::Listeners | Type::Authorizations if exchange.is_refused() => exchange.sent.as_ref(),
+            _ => exchange.acked.as_ref(),
+        });
+        answered.map(|nonce| nonce.version).max()
     }
 
-    fn besides_endpoints(&self) -> impl Iterator<Item = &Exchange> {
-        let others =
-            self.resources.iter().filter(|(ty, _)| ![ENDPOINTS, ADDRESSES, WORKLOADS].contains(&ty.as_str()));
-        others.map(|(_, exchange)| exchange)
+    /// The version of the latest response of each type.
+    pub fn sent_versions(&self) -> impl Iterator<Item = u64> {
+        self.resources.values().filter_map(|exchange| Some(exchange.sent.as_ref()?.version))
     }
 
-    pub fn latest_sent(&self) -> Option<u64> {
-        self.resources.values().filter_map(|exchange| Some(exchange.sent.as_ref()?.version)).max()
-    }
-
-    pub fn errors(&self) -> impl Iterator<Item = &str> {
-        self.resources.values().map(|exchange| exchange.last_error.as_str()).filter(|error| !error.is_empty())
-    }
-
-    /// Endpoints may never stop changing.
+    /// Whether it has accepted all that it was sent, apart from endpoints, which may never stop changing.
     pub fn is_idle(&self) -> bool {
-        self.has_basics() && self.besides_endpoints().all(|exchange| exchange.acked == exchange.sent)
+        self.exchanges()
+            .all(|(ty, it)| matches!(ty, Type::Endpoints | Type::Addresses) || it.acked == it.sent)
     }
 }

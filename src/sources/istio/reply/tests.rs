@@ -25,13 +25,13 @@ fn syncz(acked: &str) -> Vec<u8> {
 }
 
 #[test]
-fn rejects_are_summed_and_a_missing_series_is_zero() {
+fn rejects_are_counted_by_type_and_a_missing_series_is_zero() {
     let expected = Counters {
         started: 1_700_000_000_250,
         contexts: 12,
         context_seconds: 0.25,
         events: 41,
-        rejects: 3,
+        rejects: [1, 0, 0, 2, 0, 0, 0, 0, 0],
         ..Counters::default()
     };
     assert_eq!(Counters::parse(METRICS.as_bytes()).unwrap(), expected);
@@ -47,7 +47,24 @@ fn a_version_ends_where_the_uuid_begins_though_both_are_digits() {
 
 #[test]
 fn derived_objects_are_left_out_of_a_listing() {
-    assert_eq!(Listing::parse(CONFIGZ.as_bytes()).unwrap().0, [("u1".to_owned(), 3)].into());
+    assert_eq!(
+        Listing::parse(CONFIGZ.as_bytes()).unwrap().versions,
+        [("u1".to_owned(), Listed { generation: 3, resource_version: None })].into()
+    );
+}
+
+#[test]
+fn a_proxy_is_ruled_out_only_by_a_gauge_that_names_every_refuser() {
+    let suspects = |extra: &str, ty| {
+        let refusers = Refusers::parse(format!("{METRICS}{extra}").as_bytes());
+        ["shop/web", "shop/db"].map(|proxy| refusers.may_include(ty, proxy))
+    };
+    assert_eq!(suspects("", Type::Routes), [true, false]);
+    assert_eq!(suspects("", Type::Secrets), [true, true]);
+    assert_eq!(
+        suspects("pilot_xds_rds_reject{otel_metric_overflow=\"true\"} 1\n", Type::Routes),
+        [true, true]
+    );
 }
 
 #[test]

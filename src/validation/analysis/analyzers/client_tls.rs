@@ -4,11 +4,11 @@ use std::iter;
 
 use super::{Code, Found};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         object::{Object, Spec},
         view::View,
     },
-    finding::{Level, quote},
 };
 
 const NO_CA_FOR_HOST: Code = Code("IST0128", Level::Warning);

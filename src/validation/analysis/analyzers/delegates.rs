@@ -2,12 +2,12 @@
 
 use super::{Found, NOT_FOUND, full_name};
 use crate::{
-    analysis::{
+    model::finding::quote,
+    validation::analysis::{
         istio::Delegate,
         object::{Id, Object, Spec},
         view::View,
     },
-    finding::quote,
 };
 
 pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {

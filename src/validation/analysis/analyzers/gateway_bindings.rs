@@ -1,14 +1,18 @@
-//! A `VirtualService`'s gateways must exist, and admit one of its hosts.
+//! A `VirtualService`'s gateways must exist, be able to see it, and admit one of its hosts.
 
-use super::{Code, Found, NOT_FOUND, listed};
+use super::{
+    Code, Found, NOT_FOUND,
+    clients::{self, Clients},
+    listed,
+};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         host,
-        istio::{Gateway, MESH},
+        istio::{Gateway, MESH, Server, VirtualService},
         object::{Object, Spec},
         view::View,
     },
-    finding::{Level, quote},
 };
 
 const HOST_NOT_ADMITTED: Code = Code("IST0132", Level::Warning);
@@ -26,7 +30,14 @@ pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {
         let path = || format!("spec.gateways[{index}]");
         let is_admitted = match find(view, name, home) {
             Some(Object { id, spec: Spec::Gateway(gateway), .. }) => {
-                admits(gateway, &id.namespace, &routes.hosts, home)
+                if let Some(place) = left_out(view, routes, home, &id.namespace, gateway) {
+                    let cause = format!(
+                        "Gateway {} ignores this route, whose exportTo leaves out {place}, where the gateway's Pods run",
+                        quote(name),
+                    );
+                    found.push(HOST_NOT_ADMITTED.at(path(), cause).resting_on_pods());
+                }
+                gateway.servers.iter().any(|server| admits(server, &id.namespace, &routes.hosts, home))
             }
             // It is malformed, and has a finding of its own.
             Some(_) => true,
@@ -54,7 +65,28 @@ pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {
     found
 }
 
-fn find<'a>(view: &View<'a>, reference: &str, home: &str) -> Option<&'a Object> {
+/// Names where a Gateway's Pods run, if the route is exported to none of them.
+fn left_out(
+    view: &View,
+    routes: &VirtualService,
+    home: &str,
+    namespace: &str,
+    gateway: &Gateway,
+) -> Option<String> {
+    if routes.export_to.is_global() {
+        return None;
+    }
+    let all = clients::of_gateway(view, namespace, gateway);
+    let sees_route =
+        |pods: &Clients| routes.export_to.reaches(home, &pods.namespaces(routes.export_to.others(home)));
+    let places = all.iter().map(|pods| match pods {
+        Clients::In(namespace) => quote(namespace),
+        Clients::Unknown(_) => "the namespace".to_owned(),
+    });
+    (!all.iter().any(sees_route)).then(|| listed(places))
+}
+
+pub(super) fn find<'a>(view: &View<'a>, reference: &str, home: &str) -> Option<&'a Object> {
     match reference.split_once('/') {
         Some((".", name)) => view.named("Gateway", home, name),
         Some((namespace, name)) => view.named("Gateway", namespace, name),
@@ -67,8 +99,8 @@ fn find<'a>(view: &View<'a>, reference: &str, home: &str) -> Option<&'a Object> 
     }
 }
 
-fn admits(gateway: &Gateway, gateway_namespace: &str, hosts: &[String], home: &str) -> bool {
-    gateway.servers.iter().flat_map(|server| &server.hosts).any(|entry| {
+pub(super) fn admits(server: &Server, gateway_namespace: &str, hosts: &[String], home: &str) -> bool {
+    server.hosts.iter().any(|entry| {
         let (scope, pattern) = entry.split_once('/').unwrap_or(("*", entry));
         let is_in_scope = scope == "*" || scope == home || (scope == "." && gateway_namespace == home);
         is_in_scope && hosts.iter().any(|name| host::overlap(pattern, name))

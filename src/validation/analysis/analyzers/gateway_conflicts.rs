@@ -2,7 +2,8 @@
 
 use super::{Code, Found, full_name, listed};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         istio::{Gateway, Server},
         key::Key,
         labels::Labels,
@@ -10,7 +11,6 @@ use crate::{
         view::View,
         workloads::Selector,
     },
-    finding::{Level, quote},
 };
 
 const CONFLICT: Code = Code("IST0145", Level::Error);
@@ -48,10 +48,10 @@ pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {
 }
 
 fn claims(gateway: &Gateway, like: &Server, host: &String) -> bool {
-    gateway
-        .servers
-        .iter()
-        .any(|server| server.port == like.port && server.bind == like.bind && server.hosts.contains(host))
+    let number = |server: &Server| server.port.as_ref().map(|port| port.number);
+    gateway.servers.iter().any(|server| {
+        number(server) == number(like) && server.bind == like.bind && server.hosts.contains(host)
+    })
 }
 
 /// As in Istio, selectors are compared only if one includes the other.

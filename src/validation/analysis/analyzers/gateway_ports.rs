@@ -6,14 +6,14 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{Code, Found, NOT_FOUND, listed};
 use crate::{
-    analysis::{
+    model::finding::Level,
+    validation::analysis::{
         key::Key,
         kubernetes::{ServicePort, Workload},
         object::{Object, Spec},
         view::View,
         workloads::Selector,
     },
-    finding::Level,
 };
 
 const PORT_NOT_EXPOSED: Code = Code("IST0162", Level::Warning);

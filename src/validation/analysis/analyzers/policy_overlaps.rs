@@ -2,14 +2,14 @@
 
 use super::{Code, Found, NOT_FOUND, full_name, listed};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         key::Key,
         kubernetes::{Dataplane, Workload},
         object::{Id, Object, Spec},
         view::View,
         workloads::Selector,
     },
-    finding::{Level, quote},
 };
 
 const SIDECARS_OVERLAP: Code = Code("IST0110", Level::Error);

@@ -2,12 +2,12 @@
 
 use super::{Found, NOT_FOUND};
 use crate::{
-    analysis::{
+    model::finding::quote,
+    validation::analysis::{
         key::Key,
         object::{Object, Spec},
         view::View,
     },
-    finding::quote,
 };
 
 pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {

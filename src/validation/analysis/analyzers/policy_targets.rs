@@ -2,13 +2,13 @@
 
 use super::{Code, Found};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         kubernetes::Dataplane,
         object::{Object, Spec},
         view::View,
         workloads::Selector,
     },
-    finding::{Level, quote},
 };
 
 const NO_WORKLOAD: Code = Code("IST0127", Level::Warning);

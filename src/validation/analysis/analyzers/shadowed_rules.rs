@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{Code, Found};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         istio::{Match, Rule},
         object::{Object, Spec},
         view::View,
     },
-    finding::{Level, quote},
 };
 
 const UNREACHABLE_RULE: Code = Code("IST0130", Level::Warning);

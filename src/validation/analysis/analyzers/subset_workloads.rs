@@ -2,14 +2,15 @@
 
 use super::{Code, Found, services};
 use crate::{
-    analysis::{
+    model::finding::{Level, quote},
+    validation::analysis::{
         key::Key,
-        labels::{self, Labels},
+        labels,
+        labels::Labels,
         object::{Object, Spec},
         view::View,
         workloads::Selector,
     },
-    finding::{Level, quote},
 };
 
 const EMPTY_SUBSET: Code = Code("IST0173", Level::Error);
@@ -22,15 +23,17 @@ const NODE_LABELS: [&str; 4] = [
     "topology.istio.io/subzone",
     "kubernetes.io/hostname",
 ];
-/// And these from its own settings.
+/// istiod adds these from its own settings.
 const CLUSTER_LABELS: [&str; 2] = ["topology.istio.io/cluster", "topology.istio.io/network"];
 
 pub(super) fn analyze(object: &Object, view: &View) -> Vec<Found> {
     let Spec::DestinationRule(rule) = &object.spec else { return Vec::new() };
-    let services = match services::resolve(view, &rule.host, &object.id.namespace, &rule.export_to) {
+    let mut services = match services::of_rule(view, &rule.host, &object.id.namespace, &rule.export_to) {
         Ok(services) => services,
         Err(cause) => return vec![UNKNOWN_HOST.at("spec.host", cause)],
     };
+    // A wildcard may cover thousands of Services, and `has_endpoint` treats them all alike.
+    services.dedup_by(|a, b| a.id.kind == "Service" && b.id.kind == "Service");
     let empty = (rule.subsets.iter().enumerate())
         .filter(|(_, subset)| !services.iter().any(|service| has_endpoint(view, service, &subset.labels)));
     empty
@@ -65,7 +68,7 @@ fn has_endpoint(view: &View, service: &Object, subset: &Labels) -> bool {
         || view.has_workload(Selector::anywhere(&wanted))
 }
 
-/// Nodes are known only where files hold them.
+/// Nodes are known only if the files hold some. Without any, every label is assumed to match.
 fn may_have_node(view: &View, wanted: &Labels) -> bool {
     if wanted.is_empty() {
         return true;

@@ -1,21 +1,21 @@
-//! One field rule, and the words for breaking it.
+//! One field rule, and the message for a value that breaks it.
 
 use std::ops::{Bound, RangeBounds as _};
 
 use prost_reflect::Kind;
 use regex::Regex;
 
-use crate::envoy::message::Scalar;
+use crate::validation::envoy::message::Scalar;
 
 #[derive(Clone, Copy)]
-pub(in crate::envoy) enum Unit {
+pub(in crate::validation::envoy) enum Unit {
     Character,
     Byte,
     Item,
 }
 
-pub(in crate::envoy) enum Constraint {
-    /// A lower bound above the upper one admits what lies outside them.
+pub(in crate::validation::envoy) enum Constraint {
+    /// If the lower bound is above the upper one, the value must lie outside the range between them.
     Range(Bound<Scalar>, Bound<Scalar>),
     In(Vec<Scalar>),
     NotIn(Vec<Scalar>),
@@ -34,8 +34,8 @@ pub(in crate::envoy) enum Constraint {
 }
 
 impl Constraint {
-    /// Says what `value` must be, if it is not.
-    pub(in crate::envoy) fn broken_by(&self, value: &Scalar, kind: &Kind) -> Option<String> {
+    /// If `value` breaks the rule, says what it must be.
+    pub(in crate::validation::envoy) fn broken_by(&self, value: &Scalar, kind: &Kind) -> Option<String> {
         let show = |value: &Scalar| enum_name(value, kind).unwrap_or_else(|| value.to_string());
         let list = |values: &[Scalar]| values.iter().map(show).collect::<Vec<_>>().join(" or ");
         let demand = match (self, value) {
@@ -61,7 +61,7 @@ impl Constraint {
         Some(format!("must {demand}, found {}", show(value)))
     }
 
-    pub(in crate::envoy) fn broken_by_size(&self, size: usize) -> Option<String> {
+    pub(in crate::validation::envoy) fn broken_by_size(&self, size: usize) -> Option<String> {
         let (extreme, limit, unit) = match *self {
             Self::AtLeast(1, _) if size == 0 => return Some("must not be empty".to_owned()),
             Self::AtLeast(limit, unit) if size < limit => ("least", limit, unit),
@@ -97,7 +97,7 @@ fn enum_name(value: &Scalar, kind: &Kind) -> Option<String> {
     Some(kind.as_enum()?.get_value((*number).try_into().ok()?)?.name().to_owned())
 }
 
-/// A comma is no part of a header name, but Envoy's rule lets it pass.
+/// HTTP allows no comma in a header name, but Envoy's rule does.
 fn is_header_name(text: &str) -> bool {
     let name = text.strip_prefix(':').unwrap_or(text);
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+,-.^_`|~".contains(c))

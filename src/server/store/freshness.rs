@@ -1,0 +1,65 @@
+//! Checks the watch of `XdsConfig` objects against a fresh list, whenever a stream waits for that.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::StatusCode;
+use kube::{Client, api::ListParams};
+
+use crate::{kubernetes, logging::Outage, model::object::XDS_CONFIG, server::shared_engine::SharedEngine};
+
+/// Lists are at least this far apart, and take at most a fifth of the time.
+const MIN_REST: Duration = Duration::from_millis(250);
+const REST: u32 = 4;
+/// How long the watch is given to catch up with one list.
+const CATCH_UP: Duration = Duration::from_secs(1);
+const PAGE: u32 = 2000;
+
+/// It never returns.
+pub async fn run(shared: Arc<SharedEngine>, client: Client) {
+    let outage = Outage::new("checking that the watch of XdsConfig objects is current");
+    loop {
+        shared.confirmation_wanted.notified().await;
+        let Some(check) =
+            shared.update(|engine, now| engine.ads().awaits_confirmation().then(|| engine.start_check(now)))
+        else {
+            continue;
+        };
+        let began = Instant::now();
+        let listed = outage.note(list(&client).await);
+        let rest = MIN_REST.max(began.elapsed().min(Duration::from_secs(1)) * REST);
+        let mut changes = shared.changes.subscribe();
+        let caught_up = async {
+            while !shared
+                .update(|engine, _| listed.as_ref().is_some_and(|listed| engine.finish_check(&check, listed)))
+            {
+                changes.matching(|object| *object.kind == XDS_CONFIG).await;
+            }
+        };
+        _ = tokio::time::timeout(CATCH_UP, caught_up).await;
+        tokio::time::sleep(rest).await;
+    }
+}
+
+/// Each object's generation, by UID.
+async fn list(client: &Client) -> anyhow::Result<HashMap<String, i64>> {
+    let (api, mut params) = (kubernetes::api(client, &XDS_CONFIG, None), ListParams::default().limit(PAGE));
+    let mut listed = HashMap::new();
+    loop {
+        let page = match kubernetes::in_time(api.list_metadata(&params)).await {
+            // The CRD is gone, and so there are no edits to miss.
+            Err(error) if kubernetes::status_code(&error) == Some(StatusCode::NOT_FOUND) => {
+                return Ok(listed);
+            }
+            page => page?,
+        };
+        listed.extend(page.items.into_iter().filter_map(|it| it.metadata.uid.zip(it.metadata.generation)));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(listed),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The valid generations of an object that a proxy may run or be given, and whether proxies accepted each.
+
+mod entry;
+
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
+
+pub(super) use self::entry::Entry;
+use super::{
+    item::{Item, Revision},
+    kept::{KeptGeneration, Marks},
+};
+use crate::model::resource::{Key, ResourceType};
+
+/// This many of the newest generations are always kept, because a proxy may be about to ACK any of them.
+const RECENT: usize = 8;
+/// The most generations that are stored.
+const MAX_KEPT: usize = 8;
+
+/// A generation older than the last converged one. It is kept because its listeners may be draining, or other
+/// draining listeners may use its clusters.
+#[derive(Debug)]
+struct Retired {
+    revision: Arc<Revision>,
+    until: Option<Instant>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// Oldest first. Only the first can have converged.
+    entries: Vec<Entry>,
+    retired: Vec<Retired>,
+    /// A listener has changed around the time that one of `entries` was replaced.
+    pub(super) may_drain: bool,
+}
+
+impl History {
+    /// Adds a generation that was stored or inherited.
+    pub(super) fn recall(&mut self, revision: Arc<Revision>, marks: Marks) {
+        self.push(Entry::new(revision, marks));
+        if marks.converged {
+            // Earlier ones were stored because they drain, or else were about to be deleted.
+            let older = self.entries.len() - 1;
+            for entry in self.entries.iter_mut().filter(|_| self.may_drain).take(older) {
+                entry.drains = true;
+            }
+            self.converge(older);
+        }
+        self.may_drain |= marks.draining;
+    }
+
+    /// Adds the object's newest generation. `allow_empty` says that it need not select any proxy.
+    pub(super) fn add(&mut self, revision: Arc<Revision>, allow_empty: bool) {
+        if let Some(stored) =
+            self.entries.last_mut().filter(|it| it.revision.identity() == revision.identity())
+        {
+            stored.revision = revision;
+            return;
+        }
+        let applied = self.entries.iter().rfind(|entry| !entry.selects_nobody);
+        let selects_nobody =
+            !allow_empty && applied.is_some_and(|applied| applied.revision.selector != revision.selector);
+        let mut entry = Entry::new(revision, Marks::default());
+        entry.selects_nobody = selects_nobody;
+        self.push(entry);
+    }
+
+    fn push(&mut self, entry: Entry) {
+        if let Some(before) = self.entries.last_mut() {
+            let (old, new) = (&before.revision, &entry.revision);
+            before.drains = replaces_listener(old, new);
+            before.has_dropped = before.drains
+                || old.selector != new.selector
+                || old.dropped_by(new).any(|item| item.key().ty.can_be_named());
+        }
+        self.entries.push(entry);
+        let kept = self.to_keep();
+        let (recent, mut at) = (self.entries.len().saturating_sub(RECENT), 0..);
+        // An extra reference means that some session's proxy has that generation or was sent it.
+        self.entries.retain(|entry| {
+            let at = at.next().unwrap_or_default();
+            at >= recent || kept.contains(&at) || Arc::strong_count(&entry.revision) > 1
+        });
+    }
+
+    /// Makes the entry at that position the oldest that a proxy can be given.
+    pub(super) fn converge(&mut self, at: usize) {
+        let older: Vec<_> = self.entries.drain(..at).collect();
+        let entry = &mut self.entries[0];
+        (entry.converged, entry.accepted, entry.selects_nobody) = (true, true, false);
+        let has_lost_cluster = |old: &Revision| {
+            let is_lost =
+                |key: &Key| old.selector != entry.revision.selector || entry.revision.get(key).is_none();
+            old.items.iter().map(|item| item.key()).any(|key| key.ty == ResourceType::Cluster && is_lost(key))
+        };
+        let (first, mut was_refused) = (self.retired.len(), false);
+        for old in older.into_iter().rev().filter(Entry::may_be_running) {
+            let is_used =
+                old.drains || (self.may_drain && old.has_dropped && has_lost_cluster(&old.revision));
+            // The proxies that rejected a generation drain the one before it.
+            if is_used || was_refused {
+                was_refused = old.is_held_up();
+                self.retired.insert(first, Retired { revision: old.revision, until: None });
+            }
+        }
+        self.retired.drain(..self.retired.len().saturating_sub(MAX_KEPT / 2));
+        self.may_drain &= self.entries.len() > 1;
+    }
+
+    /// Notes that a restore of etcd has lost these generations. Proxies still run them, so they are kept as a last
+    /// resort.
+    pub(super) fn rewind(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.converged = false);
+    }
+
+    /// Sets the expiry of newly retired generations to `end`, and drops expired ones. Returns the next expiry.
+    pub(super) fn expire_retired(&mut self, now: Instant, end: Instant) -> Option<Instant> {
+        self.retired.retain_mut(|retired| now < *retired.until.get_or_insert(end));
+        self.retired.iter().filter_map(|retired| retired.until).min()
+    }
+
+    pub(super) fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub(super) fn entries_mut(&mut self) -> &mut [Entry] {
+        &mut self.entries
+    }
+
+    pub(super) fn retired(&self) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
+        self.retired.iter().map(|retired| &retired.revision)
+    }
+
+    /// `None` once a later generation has converged.
+    pub(super) fn position(&self, revision: &Revision) -> Option<usize> {
+        self.entries.iter().rposition(|entry| entry.revision.serial == revision.serial)
+    }
+
+    /// The entries before that generation, or all for none.
+    pub(super) fn before(&self, revision: Option<&Arc<Revision>>) -> &[Entry] {
+        let end = revision.map_or(self.entries.len(), |revision| self.position(revision).unwrap_or(0));
+        &self.entries[..end]
+    }
+
+    /// The last good generation, which a new proxy gets if it cannot have the latest. It is the newest that some
+    /// proxy accepted and none rejected, else the newest that none rejected, else the newest that some accepted.
+    pub(super) fn good(&self) -> Option<&Arc<Revision>> {
+        self.good_position().map(|at| &self.entries[at].revision)
+    }
+
+    fn good_position(&self) -> Option<usize> {
+        let rank = |entry: &Entry| (entry.is_proven(), !entry.is_held_up());
+        let entries = self.entries.iter().enumerate().filter(|(_, entry)| entry.may_be_running());
+        entries.max_by_key(|(_, entry)| rank(entry)).map(|(at, _)| at)
+    }
+
+    /// The newest that a proxy which arrives with config may have.
+    pub(super) fn newest_running(&self) -> Option<&Arc<Revision>> {
+        self.entries.iter().rfind(|entry| entry.may_be_running()).map(|entry| &entry.revision)
+    }
+
+    /// Every version of a resource that any entry has. Some come more than once.
+    pub(super) fn items(&self) -> impl Iterator<Item = &Arc<Item>> {
+        let next = self.entries.iter().skip(1).map(|entry| Some(&*entry.revision)).chain([None]);
+        self.entries.iter().zip(next).flat_map(|(entry, next)| entry.revision.beyond(next))
+    }
+
+    /// The positions of the entries that a restart needs: the last good one, the converged one, later ones that some
+    /// proxy runs, and earlier ones with dropped resources that others may still refer to.
+    fn to_keep(&self) -> BTreeSet<usize> {
+        let Some(good) = self.good_position() else { return BTreeSet::new() };
+        // Proxies that rejected a generation still have the resources of the one before it.
+        let has_dropped = |at: usize| {
+            let next = &self.entries[at + 1];
+            self.entries[at].has_dropped || (next.is_held_up() && next.has_dropped)
+        };
+        let is_needed = |(at, entry): &(usize, &Entry)| {
+            if *at > good { entry.accepted } else { *at < good && entry.may_be_running() && has_dropped(*at) }
+        };
+        let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
+        let room = MAX_KEPT - 2 - self.retired.len();
+        others.take(room).chain([good]).chain(self.entries[0].converged.then_some(0)).collect()
+    }
+
+    /// What to store, oldest first. A deleted object's clusters may be draining too.
+    pub(super) fn kept(&self, is_deleted: bool) -> Vec<KeptGeneration> {
+        let draining = Marks { accepted: true, draining: true, ..Marks::default() };
+        let retired =
+            self.retired().map(|revision| KeptGeneration { revision: revision.clone(), marks: draining });
+        let entries = self.to_keep().into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
+            revision: entry.revision.clone(),
+            marks: Marks { draining: is_deleted && self.may_drain, ..entry.marks() },
+        });
+        retired.chain(entries).collect()
+    }
+}
+
+fn replaces_listener(before: &Revision, next: &Revision) -> bool {
+    // A changed selector can take every listener from a proxy.
+    let next = Some(next).filter(|next| next.selector == before.selector);
+    before.beyond(next).filter(|item| item.key().ty.drains()).any(|old| {
+        let new = next.and_then(|next| next.get(old.key()));
+        old.references().iter().any(|key| !new.is_some_and(|new| new.refers_to(key)))
+    })
+}

@@ -1,0 +1,200 @@
+//! What the proxy's draining listeners may still use.
+//!
+//! A listener that Envoy has replaced keeps its open connections, and those keep its routes. Envoy stays subscribed
+//! to its route tables until the drain ends. It says nothing of the clusters of inline routes, so those stay for
+//! the drain time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::{Duration, Instant},
+};
+
+use ahash::HashSet;
+
+use super::Session;
+use crate::{
+    model::resource::{Key, ResourceType},
+    rollout::ledger::ObjectId,
+    sources::ads::{catalog::Catalog, item::Item},
+};
+
+/// A resource that a draining listener refers to.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Use {
+    /// `None` stands for any cluster, where the listener's content is not known.
+    of: Option<Key>,
+    /// The listener's object, if that is known.
+    by: Option<ObjectId>,
+}
+
+/// When each use ends. These times differ between streams, so cached steps must not see them.
+pub(super) type Ends = BTreeMap<Use, Instant>;
+
+#[derive(Clone, Hash)]
+pub(super) struct Drains {
+    drain_time: Duration,
+    /// The flag says whether the use has an entry in `ends` yet.
+    uses: BTreeMap<Use, bool>,
+    ends: Ends,
+    /// The uses taken over from the previous stream. They are dropped if the proxy turns out to have restarted.
+    inherited: BTreeSet<Use>,
+}
+
+impl Drains {
+    pub(super) fn new(drain_time: Duration) -> Self {
+        Self { drain_time, uses: BTreeMap::new(), ends: Ends::new(), inherited: BTreeSet::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.uses.is_empty()
+    }
+
+    fn start(&mut self, used: Use) {
+        self.inherited.remove(&used);
+        self.uses.insert(used, false);
+    }
+
+    /// Notes that the proxy has unsubscribed, which it does when no listener names the resource any more.
+    pub(super) fn end(&mut self, key: &Key) {
+        self.uses.retain(|used, _| used.of.as_ref() != Some(key));
+    }
+
+    /// Takes over from the proxy's last stream.
+    pub(super) fn succeed(&mut self, earlier: &Self) {
+        self.clone_from(earlier);
+        self.inherited = earlier.uses.keys().cloned().collect();
+    }
+
+    /// Sets the end time of the uses that have started since the last call.
+    pub(super) fn set_ends(&mut self, now: Instant) {
+        self.ends.retain(|used, _| self.uses.contains_key(used));
+        for (used, has_end) in &mut self.uses {
+            if !mem::replace(has_end, true) {
+                self.ends.insert(used.clone(), now + self.drain_time);
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.ends.values().min().copied()
+    }
+
+    pub(super) fn swap_ends(&mut self, ends: &mut Ends) {
+        mem::swap(&mut self.ends, ends);
+    }
+
+    /// The objects of the draining listeners.
+    pub(super) fn owners(&self) -> impl Iterator<Item = ObjectId> {
+        self.uses.keys().filter_map(|used| used.by)
+    }
+}
+
+/// The resources that have to stay for draining listeners.
+#[derive(Default)]
+pub(super) struct InDrain {
+    keys: HashSet<Key>,
+    pub(super) any_cluster: bool,
+}
+
+impl Session {
+    /// Notes that the listener `old` was replaced by `new`, or removed.
+    pub(super) fn start_drain(&mut self, old: &Item, new: Option<&Item>) {
+        if !(self.node.is_envoy && old.key().ty.drains()) {
+            return;
+        }
+        for key in old.references().iter().filter(|key| !new.is_some_and(|new| new.refers_to(key))) {
+            if self.is_subscribed(key) {
+                self.drains.start(Use { of: Some(key.clone()), by: old.owner });
+            }
+        }
+    }
+
+    /// Like `start_drain`, for a version that the proxy never ACKed. That version cannot be running if the proxy
+    /// lacked its clusters, because Envoy rejects such inline routes.
+    pub(super) fn start_doubtful_drain(&mut self, old: &Item, new: Option<&Item>) {
+        let lacks = |key: &Key| {
+            key.ty == ResourceType::Cluster && self.channel(key.ty).possible(&key.name).next().is_none()
+        };
+        let mut dropped = old.references().iter().filter(|key| !new.is_some_and(|new| new.refers_to(key)));
+        if !dropped.all(lacks) {
+            self.start_drain(old, new);
+        }
+    }
+
+    /// Notes that a listener whose content is not known may be draining.
+    pub(super) fn start_unknown_drain(&mut self, by: Option<ObjectId>) {
+        if self.node.is_envoy {
+            self.drains.start(Use { of: None, by });
+        }
+    }
+
+    /// Call this once the stream has declared all its config. A proxy that arrived with no config has restarted, and
+    /// drains nothing.
+    pub(super) fn forget_inherited_drains(&mut self) {
+        for used in mem::take(&mut self.drains.inherited).iter().filter(|_| !self.startup.resumed) {
+            self.drains.uses.remove(used);
+        }
+    }
+
+    pub(super) fn end_drains(&mut self, catalog: &Catalog, now: Instant) {
+        let due: Vec<_> = self.drains.ends.extract_if(.., |_, end| *end <= now).collect();
+        for (used, _) in due {
+            // A subscription shows that Envoy's drain time is longer than ours.
+            let goes_on = used.of.as_ref().is_some_and(|key| {
+                !key.ty.is_root() && self.is_subscribed(key) && !self.is_referred_to(catalog, key)
+            });
+            if goes_on && !self.drains.drain_time.is_zero() {
+                self.drains.start(used);
+            } else if self.drains.uses.get(&used) == Some(&true) {
+                self.drains.uses.remove(&used);
+            }
+        }
+    }
+
+    pub(super) fn in_drain(&self, catalog: &Catalog) -> InDrain {
+        // The proxy arrived with a route table that no object defines. While it stays subscribed, that table may
+        // route to any cluster.
+        let is_unknown = |key: Key| {
+            self.channel(key.ty).open[&key.name].foreign
+                && self.winner(catalog, &key).is_none()
+                && !self.is_referred_to(catalog, &key)
+        };
+        let has_unknown_table = self.startup.resumed
+            && self.node.is_envoy
+            && self.open_keys(ResourceType::Routes).any(is_unknown);
+        let mut in_drain = InDrain { any_cluster: has_unknown_table, ..InDrain::default() };
+        let mut next = Vec::new();
+        for Use { of, by } in self.drains.uses.keys() {
+            let Some(key) = of else {
+                in_drain.any_cluster = true;
+                continue;
+            };
+            // If the user deleted both the listener's object and the cluster's, the cluster need not outlast the
+            // drain.
+            let is_removed = key.ty == ResourceType::Cluster
+                && by.is_some_and(|by| catalog.is_deleted(by))
+                && self.is_of_deleted_object(catalog, key);
+            next.extend((!is_removed).then_some(key));
+        }
+        while let Some(key) = next.pop() {
+            if in_drain.keys.insert(key.clone()) {
+                next.extend(self.channel(key.ty).possible(&key.name).flat_map(|item| item.references()));
+            }
+        }
+        in_drain
+    }
+
+    /// Whether a draining listener may use the resource.
+    pub(super) fn is_in_drain(&self, catalog: &Catalog, in_drain: &InDrain, key: &Key) -> bool {
+        in_drain.keys.contains(key)
+            || (in_drain.any_cluster
+                && matches!(key.ty, ResourceType::Cluster | ResourceType::Endpoints)
+                && !self.is_of_deleted_object(catalog, key))
+    }
+
+    fn is_of_deleted_object(&self, catalog: &Catalog, key: &Key) -> bool {
+        let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner).peekable();
+        owners.peek().is_some() && owners.all(|owner| catalog.is_deleted(owner))
+    }
+}

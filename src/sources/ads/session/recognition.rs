@@ -1,0 +1,238 @@
+//! Which resources a reconnecting proxy runs, by the versions that it declares.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use super::{Session, order::Wait};
+use crate::{
+    model::resource::{Digest, Key, Protocol, ResourceType},
+    sources::ads::{
+        catalog::{Catalog, CatalogEntry},
+        channel::Channel,
+        item::{Item, Revision},
+        request::Interest,
+        wire,
+    },
+};
+
+/// How many combinations of generations are tried to explain a version.
+const MAX_CHOICES: usize = 1024;
+
+type ByName = BTreeMap<Arc<str>, Arc<Item>>;
+
+/// What the proxy is assumed to run of one type.
+pub(super) struct Running {
+    pub(super) items: Vec<Arc<Item>>,
+    /// That is certain, and is what this server would have left it with.
+    pub(super) is_expected: bool,
+}
+
+/// Versions from the earlier generations of the proxy's objects, oldest first.
+#[derive(Default)]
+struct Earlier {
+    all: Vec<Arc<Item>>,
+    /// Those that are no longer served, and that a draining listener may use.
+    draining: ByName,
+}
+
+impl Session {
+    /// Works out from the versions that the proxy declares what it runs. Where they do not say, it guesses only
+    /// as far as is needed to take nothing away.
+    pub(super) fn recognize(
+        &mut self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        interest: &Interest,
+        last_stream: Option<&Channel>,
+    ) -> Running {
+        let present = self.present_versions(catalog, ty);
+        let mut earlier = self.earlier_versions(catalog, ty, &present);
+        earlier.all.splice(..0, last_stream.into_iter().flat_map(Channel::all_held).cloned());
+        match interest {
+            Interest::Change { versions, .. } => {
+                let is_declared = |item: &&Arc<Item>| {
+                    versions
+                        .get(&*item.key().name)
+                        .is_some_and(|version| Digest::parse(version) == item.digest)
+                };
+                let expected = present.values().chain(earlier.draining.values()).filter(is_declared);
+                let is_expected = expected.count() == versions.len()
+                    && (!ty.is_root() || present.values().all(|item| is_declared(&item)));
+                let items = earlier.all.iter().chain(present.values()).filter(is_declared).cloned().collect();
+                Running { items, is_expected }
+            }
+            Interest::Whole { version, .. } => {
+                let with_draining = || present.values().chain(earlier.draining.values());
+                if Digest::parse(version) == wire::sum(present.values()) {
+                    Running { items: present.into_values().collect(), is_expected: true }
+                } else if Digest::parse(version) == wire::sum(with_draining()) {
+                    Running { items: with_draining().cloned().collect(), is_expected: true }
+                } else if let Some(items) = self.find_generations(catalog, ty, &present, version) {
+                    Running { items, is_expected: false }
+                } else {
+                    self.channel_mut(ty).is_guessed = true;
+                    Running { items: self.guess(catalog, ty, &present, &earlier), is_expected: false }
+                }
+            }
+        }
+    }
+
+    /// What has that version, if it is nothing at all, or differs from `present` only in that some objects are at
+    /// earlier generations. A version is a sum of digests, so the choices can be tried.
+    fn find_generations(
+        &self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        present: &ByName,
+        version: &str,
+    ) -> Option<Vec<Arc<Item>>> {
+        if version == Digest::default().to_string() {
+            return Some(Vec::new());
+        }
+        let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for item in present.values() {
+            by_owner.entry(item.owner).or_default().push(item.clone());
+        }
+        // By the version that they give: the objects that differ, each with what the proxy has of it.
+        let whole = wire::sum(present.values()).0;
+        let mut choices = BTreeMap::from([(whole, Vec::new())]);
+        for (id, object) in
+            catalog.objects_for(&self.node.namespace).filter_map(|id| Some((id, catalog.get(id)?)))
+        {
+            let own = by_owner.get(&Some(id)).map_or(&[][..], Vec::as_slice);
+            let mut options = self.possible_holdings(object, ty, own, present);
+            let mut seen = BTreeSet::from([wire::sum(own)]);
+            options.retain(|items| seen.insert(wire::sum(items)));
+            if options.is_empty() {
+                continue;
+            }
+            // With too many, only those in which one object differs are added.
+            let others =
+                if choices.len() < MAX_CHOICES { choices.clone() } else { [(whole, Vec::new())].into() };
+            for items in options.into_iter().map(Rc::new) {
+                let change = wire::sum(&*items).0.wrapping_sub(wire::sum(own).0);
+                for (sum, differing) in &others {
+                    let extended = || [&differing[..], &[(id, items.clone())]].concat();
+                    choices.entry(sum.wrapping_add(change)).or_insert_with(extended);
+                }
+            }
+        }
+        let differing = choices.get(&Digest::parse(version).0)?;
+        let current = present.values().filter(|item| differing.iter().all(|(id, _)| item.owner != Some(*id)));
+        Some(current.chain(differing.iter().flat_map(|(_, items)| items.iter())).cloned().collect())
+    }
+
+    /// What a proxy may have of an object in place of `own`: an earlier generation, nothing, or `own` and what an
+    /// earlier generation has left behind.
+    fn possible_holdings(
+        &self,
+        object: &CatalogEntry,
+        ty: ResourceType,
+        own: &[Arc<Item>],
+        present: &ByName,
+    ) -> Vec<Vec<Arc<Item>>> {
+        let items_of = |revision: &Arc<Revision>| -> Vec<_> {
+            revision
+                .items
+                .iter()
+                .filter(|item| item.key().ty == ty && self.is_subscribed(item.key()))
+                .cloned()
+                .collect()
+        };
+        let entries = object.history.entries().iter().filter(|_| !object.has_converged());
+        let mut options = Vec::new();
+        for items in object.history.retired().chain(entries.map(|entry| &entry.revision)).rev().map(items_of)
+        {
+            let left = items.iter().filter(|item| !present.contains_key(&item.key().name));
+            options.push(left.chain(own).cloned().collect());
+            options.push(items);
+        }
+        options.extend((!object.has_converged()).then(Vec::new));
+        options
+    }
+
+    /// The earlier versions that a state-of-the-world proxy would lose something by not being sent.
+    fn guess(
+        &self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        present: &ByName,
+        earlier: &Earlier,
+    ) -> Vec<Arc<Item>> {
+        let is_needed = |old: &&Arc<Item>| match present.get(&old.key().name).filter(|new| !new.stand_in) {
+            Some(new) => matches!(self.wait_to_replace(catalog, new, Some(old)), Some(Wait::Missing(_))),
+            // A response without a cluster removes it.
+            None => matches!(ty, ResourceType::Cluster | ResourceType::Endpoints),
+        };
+        earlier.all.iter().filter(is_needed).cloned().collect()
+    }
+
+    /// Guesses again after an edit, for as long as the proxy has accepted no response that says what it runs.
+    pub(super) fn renew_guesses(&mut self, catalog: &Catalog) {
+        for ty in [ResourceType::Cluster, ResourceType::Endpoints, ResourceType::Listener] {
+            if !self.channel(ty).is_guessed {
+                continue;
+            }
+            let present = self.present_versions(catalog, ty);
+            let earlier = self.earlier_versions(catalog, ty, &present);
+            for item in self.guess(catalog, ty, &present, &earlier).into_iter().rev() {
+                let (channel, name) = (self.channel(ty), item.key().name.clone());
+                let may_have_it =
+                    channel.declared.is_some() || channel.open.get(&name).is_some_and(|open| open.foreign);
+                let is_disproved = channel.open.get(&name).is_some_and(|open| open.is_disproved);
+                if may_have_it
+                    && !is_disproved
+                    && channel.held(&name).is_none()
+                    && !self.rejections.withholds(&item)
+                {
+                    self.evaluation.dirty.extend(item.owner);
+                    let channel = self.channel_mut(ty);
+                    channel.open(&name).doubtful = true;
+                    channel.set_held(&name, Some(item));
+                }
+            }
+        }
+    }
+
+    /// All of this type that the proxy would be sent now.
+    fn present_versions(&self, catalog: &Catalog, ty: ResourceType) -> ByName {
+        let channel = self.channel(ty);
+        let wildcard = channel.is_wildcard().then(|| self.names_on_offer(catalog, ty));
+        let subscribed =
+            channel.subscription.iter().flat_map(|subscription| subscription.all_names().cloned());
+        let names = wildcard.into_iter().flatten().chain(subscribed);
+        names.filter_map(|name| Some((name.clone(), self.target(catalog, &Key::new(ty, name))?))).collect()
+    }
+
+    fn earlier_versions(&self, catalog: &Catalog, ty: ResourceType, present: &ByName) -> Earlier {
+        let mut earlier = Earlier::default();
+        let mut objects: Vec<_> =
+            catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)).collect();
+        objects.sort_by_key(|object| !object.is_deleted());
+        for object in objects {
+            let history = &object.history;
+            // State-of-the-world does not say which it has, so what no proxy has accepted would be a bad guess.
+            let entries = history.entries().iter().filter(|entry| {
+                !object.has_converged() && (self.protocol == Protocol::Delta || entry.accepted)
+            });
+            let entries = entries.map(|entry| (&entry.revision, history.may_drain));
+            for (revision, may_drain) in history.retired().map(|retired| (retired, true)).chain(entries) {
+                let items = revision.items.iter().filter(|_| self.is_selected_by(revision));
+                for item in items.filter(|item| item.key().ty == ty && self.is_subscribed(item.key())) {
+                    let name = &item.key().name;
+                    let now = present.get(name).filter(|now| !now.stand_in);
+                    if now.is_none_or(|now| now.digest != item.digest) {
+                        earlier.all.push(item.clone());
+                    }
+                    if may_drain && now.is_none() && ty.can_be_named() {
+                        earlier.draining.insert(name.clone(), item.clone());
+                    }
+                }
+            }
+        }
+        earlier
+    }
+}

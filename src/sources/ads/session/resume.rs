@@ -1,0 +1,134 @@
+//! What a reconnecting proxy brings with it.
+
+use std::sync::Arc;
+
+use super::{Session, recognition::Running};
+use crate::{
+    model::resource::{Digest, Key, ResourceType},
+    sources::ads::{catalog::Catalog, channel::Channel, item::Item, request::Interest},
+};
+
+impl Session {
+    /// Takes over from the proxy's last stream.
+    pub(in crate::sources::ads) fn succeed(&mut self, earlier: &Self) {
+        self.startup.was_interrupted =
+            earlier.channels.iter().any(|channel| channel.ty.is_root() && !channel.open.is_empty())
+                || (earlier.startup.was_interrupted && !earlier.is_introduced());
+        self.rejections.succeed(&earlier.rejections);
+        self.choices.succeed(&earlier.choices);
+        self.drains.succeed(&earlier.drains);
+    }
+
+    /// Records what the proxy may have from an earlier stream, and returns those names. None of it counts as ACKed,
+    /// because Envoy applies parts of responses that it NACKs, and does not declare them.
+    pub(super) fn resume(
+        &mut self,
+        catalog: &Catalog,
+        ty: ResourceType,
+        interest: &Interest,
+        earlier: Option<&Channel>,
+    ) -> Vec<Arc<str>> {
+        let declares = interest.declares_config();
+        let is_as_before = earlier.is_some_and(|earlier| is_declared_by(earlier, interest));
+        let running = match earlier {
+            Some(earlier) if is_as_before => {
+                Running { items: earlier.all_held().cloned().collect(), is_expected: true }
+            }
+            _ if declares => {
+                self.resume_drains(catalog);
+                self.recognize(catalog, ty, interest, earlier)
+            }
+            _ => Running { items: Vec::new(), is_expected: true },
+        };
+        self.startup.has_unknown_config |= !running.is_expected;
+
+        let full_state = self.sends_full_state(ty);
+        let channel = self.channel_mut(ty);
+        let suspects = earlier.into_iter().flat_map(|earlier| {
+            earlier
+                .known_names()
+                .into_iter()
+                .flat_map(|name| earlier.possible(&name).cloned().collect::<Vec<_>>())
+        });
+        for (item, is_running) in
+            suspects.map(|it| (it, false)).chain(running.items.into_iter().map(|it| (it, true)))
+        {
+            let name = item.key().name.clone();
+            if channel.covers(&name) {
+                let open = channel.open(&name);
+                (open.doubtful, open.owed) = (true, true);
+                if is_running {
+                    channel.set_held(&name, Some(item));
+                } else {
+                    open.suspect(item);
+                }
+            }
+        }
+        let brought: Vec<_> = match interest {
+            Interest::Whole { version, names } => {
+                channel.declared = (declares && full_state && !is_as_before).then(|| version.clone());
+                names.iter().filter(|_| declares && !full_state).collect()
+            }
+            Interest::Change { versions, .. } => versions.keys().collect(),
+        };
+        let mut foreign = Vec::new();
+        for name in brought {
+            if channel.covers(name) && channel.held(name).is_none() {
+                let open = channel.open(&name.as_str().into());
+                (open.doubtful, open.foreign) = (true, true);
+                foreign.push(Key::new(ty, name.as_str()));
+            }
+        }
+        let names = channel.open.keys().cloned().collect();
+        // Only a draining listener stays subscribed to a route table that no present one names.
+        let is_orphan = |key: &Key| {
+            if self.channel(ResourceType::Listener).is_guessed {
+                !self.is_referred_to(catalog, key)
+            } else {
+                self.is_unused(key)
+            }
+        };
+        if ty == ResourceType::Routes && foreign.iter().any(is_orphan) {
+            let listeners = self.channel(ResourceType::Listener);
+            let owners: Vec<_> = listeners.all_held().map(|listener| listener.owner).chain([None]).collect();
+            for owner in owners {
+                self.start_unknown_drain(owner);
+            }
+        }
+        names
+    }
+
+    /// Assumes that the proxy is draining every recently replaced listener, because xDS gives it no way to say so.
+    fn resume_drains(&mut self, catalog: &Catalog) {
+        let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
+        for object in objects {
+            let entries = object.history.entries().iter();
+            let entries = entries.filter(|it| (it.drains || object.is_deleted()) && it.may_be_running());
+            for revision in object.history.retired().chain(entries.map(|entry| &entry.revision)) {
+                let is_selected = self.is_selected_by(revision);
+                for old in revision.items.iter().filter(|item| is_selected && item.key().ty.drains()) {
+                    let new = self.wanted(catalog, old.key()).cloned();
+                    self.start_drain(old, new.as_deref());
+                }
+            }
+        }
+    }
+}
+
+/// Whether the proxy declares exactly what it had ACKed on that channel.
+fn is_declared_by(earlier: &Channel, interest: &Interest) -> bool {
+    match interest {
+        Interest::Whole { version, .. } => {
+            earlier.acked_version.is_some_and(|acked| acked.to_string() == *version)
+        }
+        Interest::Change { versions, .. } => {
+            let is_declared = |item: &Arc<Item>| {
+                versions.get(&*item.key().name).is_some_and(|version| Digest::parse(version) == item.digest)
+            };
+            // Before its first ACK, a channel holds only assumptions about the proxy.
+            earlier.acked_version.is_some()
+                && earlier.held.len() == versions.len()
+                && earlier.all_held().all(is_declared)
+        }
+    }
+}
