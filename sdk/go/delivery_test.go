@@ -102,7 +102,7 @@ func TestEveryStreamOfAProxyHasToAckForItself(t *testing.T) {
 		// Both streams number their nonces alike.
 		second.take(cds)
 		w.expect("x", "1 pending")
-		first.close()
+		first.ack(first.next(cds))
 		w.expect("x", "1 held")
 	})
 }
@@ -111,6 +111,11 @@ func TestStreamsOfSingleTypesMakeOneProxy(t *testing.T) {
 	inBothProtocols(t, func(w *world) {
 		w.publish(object("x", 1, edsCluster("a", 1), endpoints("a", 1), edsCluster("b", 1), endpoints("b", 1)))
 		w.connectFor(cds).take(cds)
+		if w.withholds() {
+			w.connectFor(eds).ask(eds, "a")
+			w.expect("x", "1 pending")
+			return
+		}
 		w.connectFor(eds).take(eds, "a")
 		w.expect("x", "1 pending")
 		w.connectFor(eds).take(eds, "b")
@@ -125,6 +130,11 @@ func TestOnlySubscribedOrReferencedNamesCount(t *testing.T) {
 			object("other", 1, httpListener("m", "s"), routeTable("s", "d"), staticCluster("d", 1)),
 		)
 		p := w.connect()
+		if w.withholds() {
+			p.ask(lds, "l")
+			w.expect("mine", "1 pending", "other", "none")
+			return
+		}
 		p.take(lds, "l")
 		p.take(rds, "r")
 		w.expect("mine", "1 held", "backend", "1 pending", "other", "none")

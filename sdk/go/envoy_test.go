@@ -25,6 +25,8 @@ type envoy struct {
 	node *core.Node
 	// running is what it really holds, by type and name.
 	running map[string]map[string]types.Resource
+	// hasRun has the type and name of all that it ever held.
+	hasRun map[[2]string]bool
 	// stream is nil while it is disconnected.
 	stream   *client
 	declared map[string]declaration
@@ -35,6 +37,7 @@ func newEnvoy(id, node string) *envoy {
 	return &envoy{
 		node:     &core.Node{Id: id, Cluster: node},
 		running:  map[string]map[string]types.Resource{cds: {}, eds: {}, lds: {}, rds: {}},
+		hasRun:   map[[2]string]bool{},
 		declared: map[string]declaration{},
 	}
 }
@@ -111,7 +114,7 @@ func (e *envoy) apply(m message) (rejection *status.Status, rewarms bool) {
 			rejection = status.New(codes.Internal, "Error adding/updating cluster(s) "+name+": not valid")
 		case isRoot || slices.Contains(e.stream.names[m.typeURL], name):
 			rewarms = rewarms || m.typeURL == cds && !proto.Equal(running[name], m.resources[name])
-			running[name] = m.resources[name]
+			running[name], e.hasRun[[2]string{m.typeURL, name}] = m.resources[name], true
 		}
 	}
 	return rejection, rewarms

@@ -108,9 +108,9 @@ func (f *fake) await(what string, holds func(*ledger) bool) {
 	})
 }
 
-func (f *fake) awaitStanding(uid, standing string) {
+func (f *fake) awaitAckState(uid, ackState string) {
 	f.t.Helper()
-	f.await(uid+" "+standing, func(l *ledger) bool { return l.synced && l.standing("p", uid) == standing })
+	f.await(uid+" "+ackState, func(l *ledger) bool { return l.synced && l.ackState("p", uid) == ackState })
 }
 
 type journal struct {

@@ -87,8 +87,8 @@ func (l *ledger) apply(request *pb.ReportRequest) error {
 	return err
 }
 
-// standing is "2 held", "2 pending", "2 rejected: text", "dropping" or "none".
-func (l *ledger) standing(proxy, uid string) string {
+// ackState is "2 held", "2 pending", "2 rejected: text", "dropping" or "none".
+func (l *ledger) ackState(proxy, uid string) string {
 	at := l.proxies[proxy]
 	target, acked := at.target[uid], at.acked[uid]
 	switch {

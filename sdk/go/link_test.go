@@ -36,7 +36,7 @@ func TestAnAbsentRollcallHoldsNothingUpAndIsToldEverythingEachTimeItStarts(t *te
 	edit := serve(t, reporter)
 	for generation := 1; generation <= 3; generation++ {
 		edit(generation)
-		f.start().awaitStanding("x", fmt.Sprint(generation, " held"))
+		f.start().awaitAckState("x", fmt.Sprint(generation, " held"))
 		f.do(func() {
 			if got := f.ledger.observed["x"].GetObject().GetGeneration(); got != int64(generation) {
 				t.Errorf("observed generation %d", got)
@@ -51,7 +51,7 @@ func TestASlowRollcallHoldsNothingUpAndIsToldOnlyWhereThingsEnded(t *testing.T) 
 	reporter, _ := f.reporter(Config{})
 	edit := serve(t, reporter)
 	edit(1)
-	f.awaitStanding("x", "1 held")
+	f.awaitAckState("x", "1 held")
 
 	f.frozen.Lock()
 	var before int
@@ -60,7 +60,7 @@ func TestASlowRollcallHoldsNothingUpAndIsToldOnlyWhereThingsEnded(t *testing.T) 
 		edit(generation)
 	}
 	f.frozen.Unlock()
-	f.awaitStanding("x", "1000 held")
+	f.awaitAckState("x", "1000 held")
 	f.do(func() {
 		if requests := f.ledger.requests - before; requests > 4 || len(f.ledger.versions) != 1 {
 			t.Errorf("%d requests left the versions %v", requests, f.ledger.versions)
@@ -86,7 +86,7 @@ func TestCloseSendsWhatIsLeftAndSaysGoodbye(t *testing.T) {
 	reporter, _ := f.reporter(Config{})
 	edit := serve(t, reporter)
 	edit(1)
-	f.awaitStanding("x", "1 held")
+	f.awaitAckState("x", "1 held")
 	edit(2)
 	// A loaded machine may take longer than Close waits.
 	if err := reporter.Close(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
@@ -131,7 +131,7 @@ func TestTheCAAndTheTokenAreReadAgainAndARefusalIsLoggedOnce(t *testing.T) {
 		t.Errorf("the log is %s", &log.text)
 	}
 	write(token, []byte("\ufeffsecond\r\n"))
-	f.awaitStanding("x", "1 held")
+	f.awaitAckState("x", "1 held")
 	await(t, "the all-clear", func() bool { return log.count("reporting to rollcall again") == 1 })
 
 	f.server.Stop()
@@ -139,7 +139,7 @@ func TestTheCAAndTheTokenAreReadAgainAndARefusalIsLoggedOnce(t *testing.T) {
 	f.start(certificate)
 	await(t, "the cause", func() bool { return log.count("unknown authority") == 1 })
 	write(ca, append([]byte("\ufeff"), authority...))
-	f.awaitStanding("x", "1 held")
+	f.awaitAckState("x", "1 held")
 }
 
 func TestATokenNeverGoesInTheClear(t *testing.T) {
@@ -162,12 +162,12 @@ func TestAFaultInTheTrackerEndsReportingWithoutAGoodbyeAndSparesTheHost(t *testi
 	reporter, log := f.reporter(Config{})
 	edit := serve(t, reporter)
 	edit(1)
-	f.awaitStanding("x", "1 held")
+	f.awaitAckState("x", "1 held")
 	reporter.state.update(func(*track.Tracker) { panic("a fault") })
 	edit(2)
 	err := reporter.Close()
 	f.server.Stop()
-	if err == nil || f.goodbyes > 0 || log.count("a fault") != 1 || f.ledger.standing("p", "x") != "1 held" {
+	if err == nil || f.goodbyes > 0 || log.count("a fault") != 1 || f.ledger.ackState("p", "x") != "1 held" {
 		t.Errorf("Close gave %v; the log is %s", err, &log.text)
 	}
 }

@@ -35,10 +35,14 @@ type spec struct {
 
 type model struct {
 	*world
-	random  *rand.Rand
-	envoys  []*envoy
-	specs   map[string]*spec
+	random *rand.Rand
+	envoys []*envoy
+	specs  map[string]*spec
+	// history has every generation of each object.
+	history map[string][]*spec
 	created int
+	// lagging counts the checks that found an earlier generation reported.
+	lagging int
 	// counted is the version of all types, or 0 if each is versioned by its content.
 	counted int
 	// steps are what is left of publishing the last edit.
@@ -71,7 +75,7 @@ func (m *model) edit(uid string, mayBeBad bool) {
 	if pick(2) == 0 {
 		next.host = fmt.Sprint(uid, "/", pick(2))
 	}
-	m.specs[uid] = next
+	m.specs[uid], m.history[uid] = next, append(m.history[uid], next)
 }
 
 // plan sets one node's snapshot at a time, and then observes.
@@ -140,39 +144,88 @@ func (m *model) fault(e *envoy, uid string) string {
 			}
 		}
 	}
-	var host string
-	shared, _ := e.running[rds]["shared"].(*route.RouteConfiguration)
-	for _, h := range shared.GetVirtualHosts() {
-		if strings.HasPrefix(h.GetName(), uid+"/") {
-			host = h.GetName()
-		}
-	}
-	if host != s.host {
+	if host := e.hostOf(uid); host != s.host {
 		return fmt.Sprintf("has the host %q and not %q", host, s.host)
 	}
 	return ""
 }
 
+func (e *envoy) hostOf(uid string) string {
+	shared, _ := e.running[rds]["shared"].(*route.RouteConfiguration)
+	for _, h := range shared.GetVirtualHosts() {
+		if strings.HasPrefix(h.GetName(), uid+"/") {
+			return h.GetName()
+		}
+	}
+	return ""
+}
+
+// faultSince says what an envoy lacks of a generation, or runs that is neither of that one nor of a later one.
+func (m *model) faultSince(e *envoy, uid string, generation int64) string {
+	since := m.history[uid][generation-1:]
+	for _, r := range since[0].Resources {
+		typeURL, name := typeOf(r), cache.GetResourceName(r)
+		dropsIt := func(s *spec) bool {
+			return !slices.ContainsFunc(s.Resources, func(own types.Resource) bool { return typeOf(own) == typeURL && cache.GetResourceName(own) == name })
+		}
+		hasMovedOn := e.hasRun[[2]string{typeURL, name}] && slices.ContainsFunc(since, dropsIt)
+		if e.running[typeURL][name] == nil && !hasMovedOn {
+			return fmt.Sprintf("lacks %T %v", r, r)
+		}
+	}
+	for _, all := range e.running {
+		for name, r := range all {
+			hasIt := func(s *spec) bool {
+				return slices.ContainsFunc(s.Resources, func(own types.Resource) bool { return proto.Equal(own, r) })
+			}
+			if strings.HasPrefix(name, uid+"/") && !slices.ContainsFunc(since, hasIt) {
+				return fmt.Sprintf("still has %T %v", r, r)
+			}
+		}
+	}
+	host := e.hostOf(uid)
+	if host == "" && since[0].host != "" || !slices.ContainsFunc(since, func(s *spec) bool { return s.host == host }) {
+		return fmt.Sprintf("has the host %q", host)
+	}
+	return ""
+}
+
+// checkEarlier checks each earlier generation in the report that has just been made.
+func (m *model) checkEarlier(step int) {
+	for _, e := range m.envoys {
+		at := m.ledger.proxies[e.node.GetId()]
+		for uid, acked := range at.acked {
+			if acked >= at.target[uid] {
+				continue
+			}
+			m.lagging++
+			if fault := m.faultSince(e, uid, acked); fault != "" {
+				m.Fatalf("step %d: generation %d of %s is reported on %s, which %s", step, acked, uid, e.node.GetId(), fault)
+			}
+		}
+	}
+}
+
 // isDone is whether rollcall would see no reason to wait for this envoy on the object as it is now.
 func (m *model) isDone(e *envoy, uid string) bool {
-	observed, standing := m.ledger.observed[uid], m.ledger.standing(e.node.GetId(), uid)
+	observed, ackState := m.ledger.observed[uid], m.ledger.ackState(e.node.GetId(), uid)
 	if _, isListed := m.ledger.proxies[e.node.GetId()]; !isListed {
 		return false
 	}
 	if m.specs[uid] == nil {
-		return observed.GetDeleted() && standing == "none"
+		return observed.GetDeleted() && ackState == "none"
 	}
 	generation := m.specs[uid].Generation
-	return observed.GetObject().GetGeneration() == generation && (standing == "none" || standing == fmt.Sprint(generation, " held"))
+	return observed.GetObject().GetGeneration() == generation && (ackState == "none" || ackState == fmt.Sprint(generation, " held"))
 }
 
 func (m *model) check(step int, mustBeDone bool) {
 	for _, e := range m.envoys {
 		for n := range m.created {
 			uid := fmt.Sprint("o", n+1)
-			done, standing := m.isDone(e, uid), m.ledger.standing(e.node.GetId(), uid)
+			done, ackState := m.isDone(e, uid), m.ledger.ackState(e.node.GetId(), uid)
 			if done && m.fault(e, uid) != "" || mustBeDone && !done {
-				m.Fatalf("step %d: %s is %q on %s, which %s", step, uid, standing, e.node.GetId(), cmp.Or(m.fault(e, uid), "has it"))
+				m.Fatalf("step %d: %s is %q on %s, which %s", step, uid, ackState, e.node.GetId(), cmp.Or(m.fault(e, uid), "has it"))
 			}
 		}
 	}
@@ -187,6 +240,7 @@ func (m *model) run() {
 			m.publishStep()
 		case pick < 25:
 			m.report()
+			m.checkEarlier(step)
 		case e.stream == nil:
 			// Without room, the server's responses queue up.
 			e.connect(m.world, 100*m.random.IntN(2))
@@ -216,15 +270,28 @@ func (m *model) run() {
 		if e.stream == nil {
 			e.connect(m.world, 100)
 		}
-		for messages := 0; e.speak() || e.listen(); messages++ {
-			if synctest.Wait(); messages > 1000 {
-				m.Fatal("the stream never falls quiet")
+		m.drain(e)
+		if m.withholds() {
+			// The cache has forgotten any request that it did not answer, and only another one helps.
+			for _, typeURL := range []string{eds, rds} {
+				if names := e.stream.names[typeURL]; len(names) > 0 {
+					e.ask(typeURL, names)
+				}
 			}
+			m.drain(e)
 		}
 	}
 	m.pass(30 * time.Second)
 	m.report()
 	m.check(steps, true)
+}
+
+func (m *model) drain(e *envoy) {
+	for messages := 0; e.speak() || e.listen(); messages++ {
+		if synctest.Wait(); messages > 1000 {
+			m.Fatal("the stream never falls quiet")
+		}
+	}
 }
 
 func (s *spec) isBad() bool {
@@ -235,6 +302,7 @@ func (s *spec) isBad() bool {
 }
 
 func TestNothingIsReportedAsHeldBeforeItIsAndEverythingIsInTheEnd(t *testing.T) {
+	lagging := 0
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -243,11 +311,15 @@ func TestNothingIsReportedAsHeldBeforeItIsAndEverythingIsInTheEnd(t *testing.T) 
 					options = append(options, sotw.WithOrderedADS())
 				}
 				m := &model{
-					world: newWorld(t, seed%2 == 1, options...), random: rand.New(rand.NewPCG(seed, 0)), counted: int(seed / 4 % 2),
-					envoys: []*envoy{newEnvoy("a", "east"), newEnvoy("b", "west")}, specs: map[string]*spec{},
+					world: newWorld(t, seed%2 == 1, seed/8%2 == 1, options...), random: rand.New(rand.NewPCG(seed, 0)), counted: int(seed / 4 % 2),
+					envoys: []*envoy{newEnvoy("a", "east"), newEnvoy("b", "west")}, specs: map[string]*spec{}, history: map[string][]*spec{},
 				}
 				m.run()
+				lagging += m.lagging
 			})
 		})
+	}
+	if lagging == 0 {
+		t.Error("no earlier generation was ever reported")
 	}
 }

@@ -15,7 +15,7 @@ func TestANewStreamIsSentEverythingWhateverItDeclares(t *testing.T) {
 		p.close()
 
 		// The control plane has restarted, and the proxy is back before the first snapshot.
-		w = newWorld(w.T, w.delta)
+		w = newWorld(w.T, w.delta, w.ads)
 		p.w = w
 		p = p.reconnect()
 		p.ask(cds)
@@ -45,6 +45,22 @@ func TestWhatWasDeletedWhileAProxyWasAwayIsAwaited(t *testing.T) {
 		w.expect("x", "1 pending", "z", "dropping")
 		p.ack(p.next(cds))
 		w.expect("x", "1 held", "z", "none")
+	})
+}
+
+func TestWhatIsDeletedBeforeANewStreamIsAnsweredIsAwaited(t *testing.T) {
+	inProtocol(t, false, func(w *world) {
+		table := routeTable("r", "x")
+		w.publish(object("x", 1, table))
+		p := w.connect()
+		p.take(rds, "r")
+		p.close()
+		// A cache in ADS mode does not answer while there is a table that the request does not name.
+		other := object("y", 1, routeTable("s"))
+		w.publish(object("x", 1, table), other)
+		p.reconnect().ask(rds, "r")
+		w.publish(other)
+		w.expect("x", "dropping")
 	})
 }
 

@@ -106,6 +106,18 @@ func TestAnErrorDetailWithoutTextIsANack(t *testing.T) {
 	})
 }
 
+func TestANonceThatComesBackWithTheOldVersionAndNoErrorIsANack(t *testing.T) {
+	inProtocol(t, false, func(w *world) {
+		p := settled(w)
+		w.publish(clusters(2, 1, 1)...)
+		p.nonces[cds] = p.next(cds).nonce
+		p.ask(cds)
+		w.expect("x", "2 rejected: the proxy kept its earlier version and gave no reason", "y", "1 held")
+		p.ack(p.next(cds))
+		w.expect("x", "2 held")
+	})
+}
+
 func TestRepeatingARefusedNonceWithoutTheErrorChangesNothing(t *testing.T) {
 	inBothProtocols(t, func(w *world) {
 		p := settled(w)
@@ -129,6 +141,26 @@ func TestAfterARevertWhatWasRefusedIsUnknownUntilTheOldContentIsSentAgain(t *tes
 		w.expect("x", "3 pending", "y", "3 pending", "z", "1 held")
 		p.ack(p.next(cds))
 		w.expect("x", "3 held", "y", "3 held")
+	})
+}
+
+func TestAskingTheCacheToRepeatItselfCostsTheProxyNoWatch(t *testing.T) {
+	inProtocol(t, false, func(w *world) {
+		first := object("x", 1, routeTable("r", "a"), routeTable("s"))
+		w.publish(first)
+		p := w.connect()
+		p.take(rds, "r", "s")
+		w.publish(object("x", 2, routeTable("r", "b"), routeTable("s")))
+		refused := p.next(rds)
+		w.publish(object("x", 3, first.Resources...))
+		// The NACK calls for a repeat, and no longer names all that the snapshot has.
+		p.names[rds] = []string{"r"}
+		p.nack(refused, "bad table")
+		w.publish(object("x", 4, routeTable("r", "c")))
+		for p.has(rds) {
+			p.ack(p.next(rds))
+		}
+		w.expect("x", "4 held")
 	})
 }
 

@@ -10,7 +10,6 @@ import (
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
-	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/server/config"
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 
@@ -46,18 +45,18 @@ type streamID struct {
 
 // A tapped is used only by its stream's goroutine.
 type tapped struct {
-	aggregated, delta bool
+	// typeURL is empty for ADS.
+	typeURL string
+	delta   bool
 	// tracked is nil until the first watch.
 	tracked *track.Stream
 	request any
 	// answer is read before the host's callbacks, which may change the request.
-	answer answer
+	answer track.Answer
 }
 
-type answer struct{ nonce, rejection string }
-
 func (t *tap) open(id streamID, typeURL string) {
-	t.streams.Store(id, &tapped{aggregated: typeURL == resource.AnyType, delta: id.delta})
+	t.streams.Store(id, &tapped{typeURL: typeURL, delta: id.delta})
 }
 
 func (t *tap) stream(id streamID) *tapped {
@@ -67,15 +66,15 @@ func (t *tap) stream(id streamID) *tapped {
 	return &tapped{}
 }
 
-func (t *tap) receive(id streamID, request any, nonce string, refused bool, text string) {
+func (t *tap) receive(id streamID, request any, answer track.Answer, refused bool, text string) {
 	// Envoy cuts its own at 4 KiB.
 	const maxRejection = 16 << 10
 	s := t.stream(id)
 	t.requests.Delete(s.request)
-	s.request, s.answer = request, answer{nonce: nonce}
+	s.request, s.answer = request, answer
 	if refused {
-		if s.answer.rejection = link.Clip(text, maxRejection); text == "" {
-			s.answer.rejection = "no reason given"
+		if s.answer.Rejection = link.ClipMiddle(link.Redact(text), maxRejection); text == "" {
+			s.answer.Rejection = "no reason given"
 		}
 	}
 	t.requests.Store(request, s)
@@ -126,7 +125,8 @@ func (t *tap) OnDeltaStreamOpen(ctx context.Context, id int64, typeURL string) e
 
 func (t *tap) OnStreamRequest(id int64, request *discovery.DiscoveryRequest) error {
 	detail := request.GetErrorDetail()
-	t.receive(streamID{id, false}, request, request.GetResponseNonce(), detail != nil, detail.GetMessage())
+	answer := track.Answer{Nonce: request.GetResponseNonce(), Version: request.GetVersionInfo()}
+	t.receive(streamID{id, false}, request, answer, detail != nil, detail.GetMessage())
 	err := t.Callbacks.OnStreamRequest(id, request)
 	if s := t.stream(streamID{id, false}); s.tracked != nil && err == nil {
 		t.reporter.state.update(func(tracker *track.Tracker) {
@@ -138,7 +138,7 @@ func (t *tap) OnStreamRequest(id int64, request *discovery.DiscoveryRequest) err
 
 func (t *tap) OnStreamDeltaRequest(id int64, request *discovery.DeltaDiscoveryRequest) error {
 	detail := request.GetErrorDetail()
-	t.receive(streamID{id, true}, request, request.GetResponseNonce(), detail != nil, detail.GetMessage())
+	t.receive(streamID{id, true}, request, track.Answer{Nonce: request.GetResponseNonce()}, detail != nil, detail.GetMessage())
 	return t.Callbacks.OnStreamDeltaRequest(id, request)
 }
 

@@ -87,7 +87,7 @@ func (s *state) Changes(everything bool) (changes track.Changes) {
 	return changes
 }
 
-func (s *state) Standing(proxy string) (standing track.Standing, known bool) {
-	s.update(func(t *track.Tracker) { standing, known = t.Standing(proxy) })
-	return standing, known
+func (s *state) AckState(proxy string) (ackState track.AckState, known bool) {
+	s.update(func(t *track.Tracker) { ackState, known = t.AckState(proxy) })
+	return ackState, known
 }

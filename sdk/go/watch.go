@@ -16,9 +16,22 @@ const unconfirmed = "rollcall-unconfirmed"
 
 func (t *tap) CreateWatch(request *cache.Request, subscription cache.Subscription, responses chan cache.Response) (func(), error) {
 	asked := track.Request{TypeURL: request.GetTypeUrl(), Version: request.GetVersionInfo()}
-	if t.watch(request, request.GetNode(), subscription, asked).All {
-		request = proto.CloneOf(request)
-		request.VersionInfo = unconfirmed
+	repeat := t.watch(request, request.GetNode(), subscription, asked)
+	if !repeat.All {
+		return t.Cache.CreateWatch(request, subscription, responses)
+	}
+	forced, queued := proto.CloneOf(request), len(responses)
+	forced.VersionInfo = unconfirmed
+	cancel, err := t.Cache.CreateWatch(forced, subscription, responses)
+	if err != nil || !repeat.LeavesSomeOut || len(responses) > queued {
+		return cancel, err
+	}
+	// A cache in ADS mode drops a request that it cannot answer yet. It may keep the proxy's own as a watch.
+	if cancel != nil {
+		cancel()
+	}
+	if len(responses) > queued {
+		return func() {}, nil
 	}
 	return t.Cache.CreateWatch(request, subscription, responses)
 }
@@ -50,18 +63,23 @@ func (t *tap) watch(request any, node *core.Node, subscription cache.Subscriptio
 	}
 	s := found.(*tapped)
 	s.request = nil
-	asked.Nonce, asked.Rejection = s.answer.nonce, s.answer.rejection
+	asked.Answer = s.answer
 	asked.Wildcard, asked.Names = subscription.IsWildcard(), maps.Clone(subscription.SubscribedResources())
 	var nodeKey string
 	if s.tracked == nil {
 		nodeKey = t.reporter.hash.ID(node)
 	}
+	isShared := false
 	t.reporter.state.update(func(tracker *track.Tracker) {
 		now := time.Now()
 		if s.tracked == nil {
-			s.tracked = tracker.Open(proxyID(node), nodeKey, s.aggregated, s.delta, now)
+			s.tracked = tracker.Open(proxyID(node), nodeKey, s.typeURL, s.delta, now)
+			isShared = s.tracked.HasTwin()
 		}
 		repeat = tracker.Request(s.tracked, asked, now)
 	})
+	if isShared {
+		t.reporter.state.warn("two streams have the same node id and count as one proxy; give each proxy its own id", "id", proxyID(node))
+	}
 	return repeat
 }

@@ -2,7 +2,9 @@ package rollcall
 
 import (
 	"context"
+	"io"
 	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,17 +26,20 @@ func (byCluster) ID(node *core.Node) string { return node.GetCluster() }
 // A world is the real cache and server on a fake clock, reporting straight into a ledger.
 type world struct {
 	*testing.T
-	delta    bool
+	delta bool
+	// ads is the cache's mode.
+	ads      bool
+	logged   *strings.Builder
 	reporter *Reporter
 	server   server.Server
 	encoder  *link.Encoder
 	ledger   *ledger
 }
 
-func newWorld(t *testing.T, delta bool, options ...config.XDSOption) *world {
-	w := &world{T: t, delta: delta, ledger: newLedger()}
-	state := &state{tracker: track.New(), log: slog.New(slog.NewTextHandler(t.Output(), nil)), wake: func() {}, stop: t.Fail}
-	w.reporter = &Reporter{snapshots: cache.NewSnapshotCache(false, byCluster{}, nil), hash: byCluster{}, state: state}
+func newWorld(t *testing.T, delta, ads bool, options ...config.XDSOption) *world {
+	w := &world{T: t, delta: delta, ads: ads, logged: &strings.Builder{}, ledger: newLedger()}
+	state := &state{tracker: track.New(), log: slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), w.logged), nil)), wake: func() {}, stop: t.Fail}
+	w.reporter = &Reporter{snapshots: cache.NewSnapshotCache(ads, byCluster{}, nil), hash: byCluster{}, state: state}
 	w.server = w.reporter.NewServer(t.Context(), w.reporter.snapshots, nil, options...)
 	w.encoder = link.NewEncoder(false, w.ledger.apply)
 	go state.keepTime(t.Context())
@@ -42,15 +47,21 @@ func newWorld(t *testing.T, delta bool, options ...config.XDSOption) *world {
 }
 
 func inProtocol(t *testing.T, delta bool, test func(*world)) {
-	t.Run(map[bool]string{false: "state of the world", true: "delta"}[delta], func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { test(newWorld(t, delta)) })
-	})
+	for _, ads := range []bool{false, true} {
+		name := map[bool]string{false: "state of the world", true: "delta"}[delta] + map[bool]string{true: " with the cache in ADS mode"}[ads]
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(newWorld(t, delta, ads)) })
+		})
+	}
 }
 
 func inBothProtocols(t *testing.T, test func(*world)) {
 	inProtocol(t, false, test)
 	inProtocol(t, true, test)
 }
+
+// withholds is whether the cache leaves a request unanswered that does not name all its resources of the type.
+func (w *world) withholds() bool { return w.ads && !w.delta }
 
 // publish makes these objects all that the node "web" has.
 func (w *world) publish(objects ...Object) {
@@ -77,12 +88,12 @@ func (w *world) report() {
 	}
 }
 
-// expect takes pairs of a UID and the standing on it of the proxy "p".
+// expect takes pairs of a UID and the ACK state on it of the proxy "p".
 func (w *world) expect(pairs ...string) {
 	w.Helper()
 	w.report()
 	for i := 0; i < len(pairs); i += 2 {
-		if got := w.ledger.standing("p", pairs[i]); got != pairs[i+1] {
+		if got := w.ledger.ackState("p", pairs[i]); got != pairs[i+1] {
 			w.Fatalf("%s is %q, want %q", pairs[i], got, pairs[i+1])
 		}
 	}

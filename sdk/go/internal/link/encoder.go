@@ -2,7 +2,6 @@ package link
 
 import (
 	"slices"
-	"strings"
 
 	pb "rollcall.dev/sdk/go/internal/reportpb"
 	"rollcall.dev/sdk/go/internal/track"
@@ -18,7 +17,7 @@ const (
 // A State is a tracker behind its lock.
 type State interface {
 	Changes(everything bool) track.Changes
-	Standing(proxy string) (track.Standing, bool)
+	AckState(proxy string) (track.AckState, bool)
 }
 
 // An Encoder turns changes into the requests of one stream. It remembers only what that stream was last told.
@@ -52,9 +51,9 @@ func (e *Encoder) Flush(state State) error {
 		if e.out.err != nil {
 			break
 		}
-		if standing, known := state.Standing(id); !known {
+		if ackState, known := state.AckState(id); !known {
 			e.forget(id)
-		} else if e.update(id, standing) && standing.Left {
+		} else if e.update(id, ackState) && ackState.Left {
 			leaving = append(leaving, id)
 		}
 	}
@@ -82,24 +81,24 @@ func (e *Encoder) Flush(state State) error {
 }
 
 // update returns whether it listed the proxy.
-func (e *Encoder) update(id string, standing track.Standing) bool {
+func (e *Encoder) update(id string, ackState track.AckState) bool {
 	before, known := e.proxies[id]
 	if !known {
 		before = &reported{left: true}
-	} else if before.visit == standing.Visit && !before.differsFrom(standing) {
+	} else if before.visit == ackState.Visit && !before.differsFrom(ackState) {
 		return false
 	}
-	if !before.left && before.visit != standing.Visit {
+	if !before.left && before.visit != ackState.Visit {
 		// It has reconnected. As a newcomer, it does not undo a finished rollout while it catches up.
 		e.out.addGone(id)
 		e.out.flush()
 	}
-	now := &reported{rejections: standing.Rejections, visit: standing.Visit, left: standing.Left}
-	now.target = e.versions.acquire(standing.Target, &e.out, before.target)
-	now.acked = e.versions.acquire(standing.Acked, &e.out, now.target, before.acked)
-	listed := &pb.Proxy{Id: id, Target: now.target.id, Problems: problems(standing.Rejections)}
+	now := &reported{rejections: ackState.Rejections, visit: ackState.Visit, left: ackState.Left}
+	now.target = e.versions.acquire(ackState.Target, &e.out, before.target)
+	now.acked = e.versions.acquire(ackState.Acked, &e.out, now.target, before.acked)
+	listed := &pb.Proxy{Id: id, Target: now.target.id, Problems: problems(ackState.Rejections)}
 	// Until it names a version here, rollcall keeps the place that the proxy had before it connected.
-	if len(standing.Acked) > 0 {
+	if len(ackState.Acked) > 0 {
 		listed.Acked = now.acked.id
 	}
 	e.out.addProxy(listed)
@@ -110,13 +109,13 @@ func (e *Encoder) update(id string, standing track.Standing) bool {
 	return true
 }
 
-func (r *reported) differsFrom(standing track.Standing) bool {
-	if r.left && standing.Left {
+func (r *reported) differsFrom(ackState track.AckState) bool {
+	if r.left && ackState.Left {
 		// rollcall keeps its place on the objects that it had, and needs to hear only of others.
-		return slices.ContainsFunc(difference(r.target.objects, standing.Target), func(s step) bool { return s.adds })
+		return slices.ContainsFunc(difference(r.target.objects, ackState.Target), func(s step) bool { return s.adds })
 	}
-	return r.left != standing.Left || !slices.Equal(r.target.objects, standing.Target) ||
-		!slices.Equal(r.acked.objects, standing.Acked) || !slices.Equal(r.rejections, standing.Rejections)
+	return r.left != ackState.Left || !slices.Equal(r.target.objects, ackState.Target) ||
+		!slices.Equal(r.acked.objects, ackState.Acked) || !slices.Equal(r.rejections, ackState.Rejections)
 }
 
 func (e *Encoder) forget(id string) {
@@ -139,7 +138,7 @@ func problems(rejections []track.Rejection) (all []*pb.Problem) {
 	rejections = rejections[:min(len(rejections), maxRejections)]
 	for _, rejection := range rejections {
 		length := min(maxText, requestBytes/2/len(rejections))
-		all = append(all, &pb.Problem{Uid: rejection.UID, Error: Clip(rejection.Text, length)})
+		all = append(all, &pb.Problem{Uid: rejection.UID, Error: ClipMiddle(rejection.Text, length)})
 	}
 	return all
 }
@@ -149,14 +148,4 @@ func clipAll(texts []string) (clipped []string) {
 		clipped = append(clipped, Clip(text, maxText))
 	}
 	return clipped
-}
-
-// Clip returns a valid UTF-8 copy of at most that many bytes. Protobuf refuses any other string.
-func Clip(text string, bytes int) string {
-	const mark = "…"
-	text = strings.ToValidUTF8(text, "?")
-	if len(text) <= bytes {
-		return text
-	}
-	return strings.ToValidUTF8(text[:bytes-len(mark)], "") + mark
 }

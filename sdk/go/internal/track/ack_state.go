@@ -5,14 +5,15 @@ import (
 	"slices"
 )
 
-// A Standing is where a proxy stands on every object that concerns it. Its lists are in order of UID.
-type Standing struct {
+// An AckState is what a proxy has of every object that concerns it. Its lists are in order of UID.
+type AckState struct {
 	// Visit changes when the proxy connects anew.
 	Visit uint64
 	// Left is set once it has no stream.
 	Left   bool
 	Target []Generation
-	// Acked has what it holds of Target, and the objects outside Target that it has yet to drop.
+	// Acked has what it holds of Target, an earlier generation where it holds all of that instead, and the objects
+	// outside Target that it has yet to drop.
 	Acked      []Generation
 	Rejections []Rejection
 }
@@ -39,35 +40,38 @@ type tally struct {
 	wanted bool
 }
 
-// Standing works out where a proxy stands. It is false for one that is forgotten, or has yet to be given anything.
-func (t *Tracker) Standing(id string) (Standing, bool) {
+// AckState works out what a proxy has. It is false for one that is forgotten, or has yet to be given anything.
+func (t *Tracker) AckState(id string) (AckState, bool) {
 	p := t.proxies[id]
 	if p == nil {
-		return Standing{}, false
+		return AckState{}, false
 	}
 	tallies, served := make(map[string]tally, p.objects), false
-	for v := range p.views() {
+	views := slices.Collect(p.views())
+	for _, v := range views {
 		served = served || v.node.snapshot != nil
 		v.tally(tallies)
 	}
 	p.objects = len(tallies)
 	uids := slices.AppendSeq(make([]string, 0, len(tallies)), maps.Keys(tallies))
 	slices.Sort(uids)
-	standing := Standing{Visit: p.visit, Left: len(p.streams) == 0}
-	standing.Target, standing.Acked = make([]Generation, 0, len(uids)), make([]Generation, 0, len(uids))
+	ackState := AckState{Visit: p.visit, Left: len(p.streams) == 0}
+	ackState.Target, ackState.Acked = make([]Generation, 0, len(uids)), make([]Generation, 0, len(uids))
 	for _, uid := range uids {
 		object := tallies[uid]
 		if object.wanted {
-			standing.Target = append(standing.Target, Generation{uid, object.number})
+			ackState.Target = append(ackState.Target, Generation{uid, object.number})
 		}
 		if !object.wanted || !object.behind {
-			standing.Acked = append(standing.Acked, Generation{uid, object.number})
+			ackState.Acked = append(ackState.Acked, Generation{uid, object.number})
+		} else if number := earlier(views, Generation{uid, object.number}); number > 0 && object.rejection == "" {
+			ackState.Acked = append(ackState.Acked, Generation{uid, number})
 		}
 		if object.rejection != "" {
-			standing.Rejections = append(standing.Rejections, Rejection{uid, object.rejection})
+			ackState.Rejections = append(ackState.Rejections, Rejection{uid, object.rejection})
 		}
 	}
-	return standing, served || len(tallies) > 0
+	return ackState, served || len(tallies) > 0
 }
 
 func (v *view) tally(tallies map[string]tally) {
@@ -78,30 +82,34 @@ func (v *view) tally(tallies map[string]tally) {
 		}
 		tallies[c.UID] = tally{object.and(result), object.number, object.wanted || wanted}
 	}
-	unaccounted := v.leftovers(func(c claim, result outcome) { note(c, false, result) })
+	v.leftovers(func(c claim, result outcome) { note(c, false, result) })
 	for k, present := range v.wanted() {
 		for _, c := range present.claims {
-			note(c, true, v.delivery(k, present, c).and(outcome{behind: unaccounted}))
+			note(c, true, v.delivery(k, present, c).and(outcome{behind: v.unaccounted}))
 		}
 	}
 }
 
-// leftovers finds the objects of which the proxy may hold something that they no longer produce. It returns
-// whether there may be more, of unknown owners.
-func (v *view) leftovers(found func(claim, outcome)) (unaccounted bool) {
+// leftovers finds the objects of which the proxy may hold something that they no longer produce. It also
+// fills in oldest and unaccounted.
+func (v *view) leftovers(found func(claim, outcome)) {
 	check := func(k key, possible *item, refused refusal) {
 		present := v.node.snapshot[k.typeURL].get(k.name)
 		if possible.isAbsent() || possible.matches(present) {
 			return
 		}
-		unaccounted = unaccounted || possible.stranger
+		v.unaccounted = v.unaccounted || possible.stranger
 		result := pending
 		if refused.item != nil && refused.item.matches(present) {
 			result.rejection = refused.text
 		}
 		for _, c := range possible.claims {
-			if _, stays := present.claimOf(c.UID); !stays {
+			now, stays := present.claimOf(c.UID)
+			if !stays {
 				found(c, result)
+			}
+			if now != c {
+				v.noteOutdated(c)
 			}
 		}
 	}
@@ -120,7 +128,6 @@ func (v *view) leftovers(found func(claim, outcome)) (unaccounted bool) {
 			check(old.key, remainsOf(old.owner), refusal{})
 		}
 	}
-	return unaccounted
 }
 
 // delivery is how far one object's part in a resource has got.

@@ -34,7 +34,7 @@ func (s *subscription) refuse(answered items, text string) {
 		}
 	}
 	for name, sent := range answered {
-		s.doubt(name, sent)
+		s.markUnsure(name, sent)
 		delete(s.refused, name)
 	}
 	for _, name := range blamed {

@@ -3,11 +3,11 @@ package track
 import "slices"
 
 // A proxy that keeps asking and never answers is remembered this far back. Older responses count as unanswered.
-const maxFlights = 64
+const maxInFlight = 64
 
-// A flight is a response that awaits its answer.
-type flight struct {
-	nonce string
+// A sentResponse awaits its answer.
+type sentResponse struct {
+	nonce, version string
 	// items has absent for a removal.
 	items items
 }
@@ -27,8 +27,8 @@ func (s *subscription) identify(name string, content digest, present items) *ite
 	return sent
 }
 
-func (s *subscription) send(response Response, present items) flight {
-	sent := flight{response.nonce, make(items, len(response.contents))}
+func (s *subscription) send(response Response, present items) sentResponse {
+	sent := sentResponse{response.nonce, response.version, make(items, len(response.contents))}
 	if s.listsAll() && !response.heartbeat {
 		for layer := range s.layers() {
 			for name := range layer {
@@ -54,23 +54,23 @@ func (s *subscription) send(response Response, present items) flight {
 	}
 	clear(s.queued)
 	s.watching, s.hasSent, s.sentVersion = false, true, response.version
-	s.flights = append(s.flights, sent)
-	s.abandon(max(0, len(s.flights)-maxFlights))
+	s.inFlight = append(s.inFlight, sent)
+	s.abandon(max(0, len(s.inFlight)-maxInFlight))
 	return sent
 }
 
-// abandon gives up on answers to the oldest flights.
+// abandon gives up on answers to the oldest responses.
 func (s *subscription) abandon(count int) {
-	for _, f := range s.flights[:count] {
+	for _, f := range s.inFlight[:count] {
 		for name, sent := range f.items {
-			s.doubt(name, sent)
+			s.markUnsure(name, sent)
 			s.resendInDelta(name)
 		}
 	}
-	s.flights = slices.Delete(s.flights, 0, count)
+	s.inFlight = slices.Delete(s.inFlight, 0, count)
 }
 
-func (s *subscription) doubt(name string, sent *item) {
+func (s *subscription) markUnsure(name string, sent *item) {
 	if !sent.matches(s.held.get(name)) {
 		s.unsure.add(name, sent)
 	}
@@ -83,15 +83,27 @@ func (s *subscription) resendInDelta(name string) {
 	}
 }
 
-// answer settles the response with that nonce, once. It is an ACK if rejection is empty.
-func (s *subscription) answer(nonce, rejection string) {
-	at := slices.IndexFunc(s.flights, func(f flight) bool { return f.nonce == nonce })
+// An Answer is what a request says of an earlier response.
+type Answer struct {
+	Nonce string
+	// Version is the one that a state-of-the-world proxy has accepted.
+	Version string
+	// Rejection is the text of an error, if there is one.
+	Rejection string
+}
+
+// answer settles the response with that nonce, once.
+func (s *subscription) answer(given Answer) {
+	at := slices.IndexFunc(s.inFlight, func(f sentResponse) bool { return f.nonce == given.Nonce })
 	if at < 0 {
 		return
 	}
 	s.abandon(at)
-	answered := s.flights[0].items
-	s.flights = slices.Delete(s.flights, 0, 1)
+	answered, rejection := s.inFlight[0].items, given.Rejection
+	if rejection == "" && !s.delta && given.Version != s.inFlight[0].version {
+		rejection = "the proxy kept its earlier version and gave no reason"
+	}
+	s.inFlight = slices.Delete(s.inFlight, 0, 1)
 	s.answered, s.wasRefused = true, rejection != ""
 	if rejection == "" {
 		s.accept(answered)
@@ -101,7 +113,7 @@ func (s *subscription) answer(nonce, rejection string) {
 }
 
 func (s *subscription) accept(answered items) {
-	refusals, doubts := len(s.refused), len(s.unsure)
+	refusals, unsure := len(s.refused), len(s.unsure)
 	for name, sent := range answered {
 		delete(s.refused, name)
 		switch {
@@ -109,15 +121,15 @@ func (s *subscription) accept(answered items) {
 			s.held[name] = sent
 			delete(s.unsure, name)
 		case s.keepsRemoved():
-			s.doubt(name, sent)
+			s.markUnsure(name, sent)
 		default:
 			delete(s.held, name)
 			delete(s.unsure, name)
 		}
 	}
 	// With one fault mended, the rest may pass: it may have been blamed only for sharing a response.
-	for name, standing := range s.refused {
-		if len(s.refused) < refusals || len(s.unsure) < doubts && !standing.named {
+	for name, ackState := range s.refused {
+		if len(s.refused) < refusals || len(s.unsure) < unsure && !ackState.named {
 			s.resendInDelta(name)
 		}
 	}

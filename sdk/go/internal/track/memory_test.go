@@ -20,7 +20,7 @@ func TestNothingPilesUpWhileObjectsAndProxiesComeAndGoUnreported(t *testing.T) {
 		for _, node := range []string{"shared", name} {
 			read, _ := Read(snapshot, []Source{{Generation{name, 1}, resources}}, nil)
 			tracker.SetSnapshot(node, read, now)
-			tracker.Close(tracker.Open(name, node, true, true, now), now)
+			tracker.Close(tracker.Open(name, node, "", true, now), now)
 		}
 		tracker.ClearSnapshot(name)
 		tracker.Observe([]Observation{{Generation: Generation{name, 1}}}, now)
@@ -42,7 +42,7 @@ func TestAProxyThatNeverAnswersCostsABoundedNumberOfResponses(t *testing.T) {
 	for i := range 1000 {
 		sub.send(Response{nonce: fmt.Sprint(i), contents: map[string]digest{"c": {2, byte(i)}}}, nil)
 	}
-	if len(sub.flights) > maxFlights || len(sub.unsure) != 1 {
-		t.Errorf("%d flights, %d unsure", len(sub.flights), len(sub.unsure))
+	if len(sub.inFlight) > maxInFlight || len(sub.unsure) != 1 {
+		t.Errorf("%d in flight, %d unsure", len(sub.inFlight), len(sub.unsure))
 	}
 }

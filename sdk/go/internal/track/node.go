@@ -17,6 +17,8 @@ type node struct {
 	replaced map[key]*item
 	// dropped has what objects have lately stopped producing, and until when a proxy that connects may hold it.
 	dropped map[remnant]time.Time
+	// layouts has the history of each object in the snapshot, by UID, oldest first.
+	layouts map[string][]layout
 }
 
 type remnant struct {
@@ -26,7 +28,7 @@ type remnant struct {
 
 func (t *Tracker) node(name string) *node {
 	if t.nodes[name] == nil {
-		t.nodes[name] = &node{key: name, streams: map[*Stream]struct{}{}, dropped: map[remnant]time.Time{}}
+		t.nodes[name] = &node{key: name, streams: map[*Stream]struct{}{}, dropped: map[remnant]time.Time{}, layouts: map[string][]layout{}}
 	}
 	return t.nodes[name]
 }
@@ -46,11 +48,14 @@ func (t *Tracker) SetSnapshot(nodeKey string, snapshot Snapshot, now time.Time) 
 	previous, wasServed := n.snapshot, n.served
 	changed := snapshot.follow(previous, t.serial)
 	n.snapshot, n.served, n.replaced = snapshot, true, map[key]*item{}
+	n.noteLayouts()
 	for _, k := range changed {
 		before, after := previous[k.typeURL].get(k.name), snapshot[k.typeURL].get(k.name)
+		var left []Generation
 		for _, c := range before.claims {
 			if _, stays := after.claimOf(c.UID); !stays && !before.isAbsent() {
 				n.dropped[remnant{k, c.Generation}] = now.Add(memory)
+				left = append(left, c.Generation)
 			}
 		}
 		if wasServed {
@@ -59,6 +64,9 @@ func (t *Tracker) SetSnapshot(nodeKey string, snapshot Snapshot, now time.Time) 
 		for stream := range n.streams {
 			if sub := stream.subscriptions[k.typeURL]; sub != nil {
 				sub.adopt(k.name, after)
+				if len(left) > 0 && !sub.hasSent && sub.covers(k.name) {
+					sub.inheritRemains(k.name, left)
+				}
 			}
 		}
 	}

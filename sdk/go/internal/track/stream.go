@@ -10,22 +10,27 @@ import (
 
 // A Stream is one xDS stream of a proxy.
 type Stream struct {
-	proxy         *proxy
-	node          *node
-	aggregated    bool
+	proxy *proxy
+	node  *node
+	// typeURL is the one type that it carries, or empty for ADS.
+	typeURL       string
 	delta         bool
 	subscriptions map[string]*subscription
+	// lingersUntil is set when it closes, and replaced when a stream of its kind opens after that.
+	lingersUntil time.Time
+	replaced     bool
 }
+
+func (s *Stream) isAggregated() bool { return s.typeURL == resource.AnyType }
 
 // A Request is a message from a proxy for which the server is about to create a watch.
 type Request struct {
-	TypeURL, Nonce string
-	// Rejection is empty unless it is a NACK.
-	Rejection string
+	TypeURL string
+	Answer  Answer
 	// Wildcard and Names are the whole subscription after it. The tracker keeps Names.
 	Wildcard bool
 	Names    map[string]struct{}
-	// Version is what a state-of-the-world request declares.
+	// Version is what a state-of-the-world request declares to the cache. The host may have changed it.
 	Version string
 	// Declared are the resources that a delta stream's first request says it has.
 	Declared map[string]string
@@ -38,6 +43,8 @@ type Repeat struct {
 	// All is for state of the world, and Names for delta.
 	All   bool
 	Names []string
+	// LeavesSomeOut is whether the cache has a resource of this type that the request does not name.
+	LeavesSomeOut bool
 }
 
 // Request takes in an answer and a subscription together, so that a name which has been dropped earns no credit.
@@ -58,11 +65,11 @@ func (t *Tracker) Request(stream *Stream, request Request, now time.Time) Repeat
 		sub.inherit(request, stream.node)
 	}
 	hadAnswered := sub.answered
-	sub.answer(request.Nonce, request.Rejection)
+	sub.answer(request.Answer)
 	for _, name := range request.Added {
 		// To subscribe again is to have dropped it in between.
 		if sub.held[name] != nil {
-			sub.doubt(name, absent)
+			sub.markUnsure(name, absent)
 			sub.resendInDelta(name)
 		}
 	}
@@ -79,7 +86,15 @@ func (t *Tracker) Request(stream *Stream, request Request, now time.Time) Repeat
 	if stream.delta {
 		return Repeat{Names: slices.Collect(maps.Keys(sub.resend))}
 	}
-	return Repeat{All: !sub.isEmpty() && (len(sub.resend) > 0 || sub.misleads(request.Version, stream.node))}
+	if sub.isEmpty() || len(sub.resend) == 0 && !sub.misleads(request.Version, stream.node) {
+		return Repeat{}
+	}
+	for name, present := range stream.node.snapshot[sub.typeURL] {
+		if stream.node.served && !present.isAbsent() && !sub.covers(name) {
+			return Repeat{All: true, LeavesSomeOut: true}
+		}
+	}
+	return Repeat{All: true}
 }
 
 // Unsubscribe notes the names that a state-of-the-world request leaves out. The server ignores a request with a
@@ -124,9 +139,14 @@ func (s *subscription) inherit(request Request, n *node) {
 		}
 	}
 	for name, all := range owners {
-		s.unsure.add(name, remainsOf(all...))
-		s.resend[name] = struct{}{}
+		s.inheritRemains(name, all)
 	}
+}
+
+// inheritRemains notes that an earlier stream may have left the proxy with these objects' parts in a resource.
+func (s *subscription) inheritRemains(name string, owners []Generation) {
+	s.unsure.add(name, remainsOf(owners...))
+	s.resend[name] = struct{}{}
 }
 
 // misleads is whether the cache could stay silent because of a version that the proxy may not be running.

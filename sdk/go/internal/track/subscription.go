@@ -11,7 +11,7 @@ import (
 type names = map[string]struct{}
 
 // A subscription is all that is known of one type on one stream. Under any name, the proxy may hold what is
-// in held, unsure, flights or queued.
+// in held, unsure, inFlight or queued.
 type subscription struct {
 	typeURL  string
 	delta    bool
@@ -21,8 +21,8 @@ type subscription struct {
 	// held is what the proxy last ACKed.
 	held items
 	// unsure is what it has refused or left unanswered since. Envoy applies parts of such responses.
-	unsure  items
-	flights []flight
+	unsure   items
+	inFlight []sentResponse
 	// queued is what the cache may have answered an open watch with, unseen so far, from a snapshot since replaced.
 	queued  items
 	refused map[string]refusal
@@ -67,7 +67,7 @@ func (s *subscription) layers() iter.Seq[items] {
 		if !yield(s.held) || !yield(s.unsure) || !yield(s.queued) {
 			return
 		}
-		for _, f := range s.flights {
+		for _, f := range s.inFlight {
 			if !yield(f.items) {
 				return
 			}

@@ -11,7 +11,7 @@ import (
 const (
 	// warmUp is how long Envoy may wait for something without saying so. It gives up after 15 s by default.
 	warmUp = 20 * time.Second
-	// linger is how long a proxy that has left is still given targets, since it may be moving to another replica.
+	// linger is how long a closed stream keeps its place, since its proxy may be back or move to another replica.
 	linger = 10 * time.Second
 	// memory is how long a deletion is remembered for proxies, and a rollcall, that are away.
 	memory = 5 * time.Minute
@@ -27,7 +27,7 @@ type Generation struct {
 type Tracker struct {
 	nodes   map[string]*node
 	proxies map[string]*proxy
-	// touched are the ids of proxies whose standing may have changed.
+	// touched are the ids of proxies whose ACK state may have changed.
 	touched names
 	// serial numbers snapshots and visits.
 	serial uint64
@@ -42,14 +42,14 @@ type proxy struct {
 	id      string
 	visit   uint64
 	streams []*Stream
-	// closed stand in for the streams while there are none.
+	// closed are the streams that have ended and still keep their place.
 	closed []*Stream
 	// objects is how many concerned it last time.
 	objects int
 	// taken is whether Changes has ever named it.
 	taken bool
 	// Each is zero when it does not apply.
-	startingUntil, expectingUntil, lingersUntil time.Time
+	startingUntil, expectingUntil time.Time
 }
 
 // New returns a tracker that knows nothing.
@@ -62,58 +62,10 @@ func New() *Tracker {
 
 func (t *Tracker) touch(p *proxy) { t.touched[p.id] = struct{}{} }
 
-// Open notes a stream whose first request has come.
-func (t *Tracker) Open(proxyID, nodeKey string, aggregated, delta bool, now time.Time) *Stream {
-	p := t.proxies[proxyID]
-	if p == nil {
-		_, awaitsFarewell := t.touched[proxyID]
-		p = &proxy{id: proxyID, taken: awaitsFarewell}
-		t.proxies[proxyID] = p
-	}
-	if aggregated || len(p.streams) == 0 {
-		t.serial++
-		p.visit, p.startingUntil, p.lingersUntil = t.serial, now.Add(warmUp), time.Time{}
-	}
-	p.dropClosed()
-	stream := &Stream{proxy: p, node: t.node(nodeKey), aggregated: aggregated, delta: delta, subscriptions: map[string]*subscription{}}
-	p.streams = append(p.streams, stream)
-	stream.node.streams[stream] = struct{}{}
-	t.touch(p)
-	return stream
-}
-
-// Close notes the end of a stream.
-func (t *Tracker) Close(stream *Stream, now time.Time) {
-	p := stream.proxy
-	p.streams = slices.DeleteFunc(p.streams, func(s *Stream) bool { return s == stream })
-	carriedRoot := false
-	for typeURL, sub := range stream.subscriptions {
-		sub.watching = false
-		carriedRoot = carriedRoot || isRoot(typeURL)
-	}
-	if carriedRoot && !stream.aggregated {
-		// It will ask again on a new stream.
-		p.startingUntil = now.Add(warmUp)
-	}
-	if len(p.streams) == 0 {
-		p.closed, p.lingersUntil = append(p.closed, stream), now.Add(linger)
-	} else {
-		delete(stream.node.streams, stream)
-	}
-	t.touch(p)
-}
-
-func (p *proxy) dropClosed() {
-	for _, stream := range p.closed {
-		delete(stream.node.streams, stream)
-	}
-	p.closed = nil
-}
-
 func (p *proxy) owesAnswer() bool {
 	for _, stream := range p.streams {
 		for _, sub := range stream.subscriptions {
-			if len(sub.flights) > 0 && !sub.isEmpty() {
+			if len(sub.inFlight) > 0 && !sub.isEmpty() {
 				return true
 			}
 		}
@@ -132,12 +84,15 @@ func (t *Tracker) Tick(now time.Time) {
 			t.touch(p)
 			return true
 		}
+		if p.dropClosed(func(s *Stream) bool { return !now.Before(s.lingersUntil) }) {
+			t.touch(p)
+		}
 		if len(p.streams) > 0 {
 			lapses(&p.startingUntil)
 			if lapses(&p.expectingUntil) {
 				p.stopExpecting()
 			}
-		} else if lapses(&p.lingersUntil) {
+		} else if len(p.closed) == 0 {
 			t.forget(p)
 		}
 	}
@@ -155,7 +110,6 @@ func (p *proxy) stopExpecting() {
 }
 
 func (t *Tracker) forget(p *proxy) {
-	p.dropClosed()
 	delete(t.proxies, p.id)
 	// However long nobody asks for changes, they must not pile up.
 	if !p.taken {
@@ -163,7 +117,7 @@ func (t *Tracker) forget(p *proxy) {
 	}
 }
 
-// Changes says what to report. The observations are true once the standings of the proxies, as they are at
+// Changes says what to report. The observations are true once the ACK states of the proxies, as they are at
 // any later time, have been reported.
 type Changes struct {
 	Proxies      []string

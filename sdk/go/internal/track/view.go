@@ -17,16 +17,16 @@ type view struct {
 	starting    bool
 	hasAnswered bool
 	warmed      map[*item]outcome
+	// oldest has, by UID, the oldest generation of which it may hold something outdated. It is 0 if that is unknown.
+	oldest map[string]int64
+	// unaccounted is whether it may hold something of an unknown owner.
+	unaccounted bool
 }
 
 func (p *proxy) views() iter.Seq[*view] {
-	streams := p.streams
-	if len(streams) == 0 {
-		streams = p.closed
-	}
 	aggregated, single := map[*node][]*Stream{}, map[*node][]*Stream{}
-	for _, s := range streams {
-		if s.aggregated {
+	for _, s := range slices.Concat(p.streams, p.closed) {
+		if s.isAggregated() {
 			aggregated[s.node] = append(aggregated[s.node], s)
 		} else {
 			single[s.node] = append(single[s.node], s)
@@ -49,7 +49,7 @@ func (p *proxy) views() iter.Seq[*view] {
 }
 
 func (p *proxy) view(n *node, streams []*Stream) *view {
-	v := &view{node: n, subscriptions: map[string][]*subscription{}, warmed: map[*item]outcome{}}
+	v := &view{node: n, subscriptions: map[string][]*subscription{}, warmed: map[*item]outcome{}, oldest: map[string]int64{}}
 	for _, s := range streams {
 		for typeURL, sub := range s.subscriptions {
 			v.subscriptions[typeURL] = append(v.subscriptions[typeURL], sub)
