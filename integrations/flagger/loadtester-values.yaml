@@ -1,4 +1,5 @@
-# Values for Flagger's loadtester chart, installed in the canary's namespace.
+# Values for Flagger's loadtester chart. canary.yaml needs this release name and namespace:
+#   helm install flagger-loadtester flagger/loadtester -n shop -f loadtester-values.yaml
 serviceAccountName: rollcall-gate
 volumes:
 - name: rollcall

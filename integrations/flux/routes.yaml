@@ -1,5 +1,6 @@
 # Flux waits on an XdsConfig with no help. Istio's kinds and tracked kinds need these expressions, which suit any kind
-# that has the Reconciled condition. Repeat the entry for each.
+# that has the Reconciled condition. Repeat the entry for each. They need Flux 2.5, or 2.9 if Istio has written
+# status.observedGeneration, which it stores as a string.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata: {name: routes, namespace: flux-system}
