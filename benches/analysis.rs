@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rollcall::analysis::{DEFAULT_ISTIO_NAMESPACE, Object, Publisher};
+use rollcall::validation::analysis::{DEFAULT_ISTIO_NAMESPACE, Object, Publisher};
 use serde_json::{Value as Json, json};
 
 /// Each has a Service, a `VirtualService`, a `DestinationRule` and its Pods. The first is the gateway.
@@ -178,7 +178,7 @@ fn peak_memory() -> Option<String> {
 }
 
 fn main() {
-    let mut publisher = Publisher::new(DEFAULT_ISTIO_NAMESPACE, Duration::from_secs(30));
+    let mut publisher = Publisher::new(DEFAULT_ISTIO_NAMESPACE, "cluster.local", Duration::from_secs(30));
     let from_scratch = load(&mut publisher);
     println!("5,000 Istio objects, 2,000 Services and 20,000 Pods from scratch: {from_scratch:.2?}\n");
     println!("{:<24}{:>10}{:>10}{:>22}", "edit", "median", "worst", "from scratch / worst");

@@ -1,4 +1,4 @@
-//! How long verdicts pause when a replica goes. docs/replicas.md has the method and the results.
+//! How long verdicts pause when a replica goes. docs/performance.md has the method and the results.
 #![allow(dead_code, reason = "it uses only part of the tests' harness")]
 
 #[path = "../tests/real/cluster.rs"]

@@ -10,10 +10,9 @@ use std::{
 };
 
 use rollcall::{
-    app::{App, Config},
-    hub::Hub,
-    ledger::{ObjectId, Phase, Standing, StreamId},
-    object::{Meta, Name, XDS_CONFIG},
+    model::object::{Meta, Name, XDS_CONFIG},
+    rollout::ledger::{AckState, ObjectId, Phase, StreamId},
+    server::{App, Config, shared_engine::SharedEngine},
 };
 
 const PROXIES: usize = 10_000;
@@ -31,8 +30,8 @@ const PATHS: [&str; 6] = [
     "v1/proxies",
 ];
 
-fn populate(hub: &Hub) -> (Vec<ObjectId>, Vec<StreamId>) {
-    hub.update(|engine, now| {
+fn populate(shared: &SharedEngine) -> (Vec<ObjectId>, Vec<StreamId>) {
+    shared.update(|engine, now| {
         let object = |number: usize| {
             let (namespace, name) = (format!("team-{}", number % NAMESPACES), format!("app-{number}"));
             engine.observe(
@@ -42,32 +41,40 @@ fn populate(hub: &Hub) -> (Vec<ObjectId>, Vec<StreamId>) {
         };
         let objects = (0..OBJECTS).map(object).collect();
         let name = |number: usize| format!("team-{}/web-{number}", number % NAMESPACES).into();
-        (objects, (0..PROXIES).map(|number| engine.ledger.open_stream("ads", &name(number), now)).collect())
+        (
+            objects,
+            (0..PROXIES).map(|number| engine.ledger_mut().open_stream("ads", &name(number), now)).collect(),
+        )
     })
 }
 
-fn report(hub: &Hub, objects: &[ObjectId], streams: &[StreamId], standing: impl Fn(usize) -> Standing) {
+fn report(
+    shared: &SharedEngine,
+    objects: &[ObjectId],
+    streams: &[StreamId],
+    ack_state: impl Fn(usize) -> AckState,
+) {
     for (number, &object) in objects.iter().enumerate() {
         let (first, step) = if number < EVERYWHERE { (0, 1) } else { (number % NAMESPACES, NAMESPACES) };
-        hub.update(|engine, _| {
-            engine.ledger.observe(object, 1, Phase::Served);
+        shared.update(|engine, _| {
+            engine.ledger_mut().observe(object, 1, Phase::Served);
             for proxy in (first..PROXIES).step_by(step) {
-                engine.ledger.report(streams[proxy], object, 1, Some(standing(proxy / NAMESPACES)));
+                engine.ledger_mut().report(streams[proxy], object, 1, Some(ack_state(proxy / NAMESPACES)));
             }
-            engine.ledger.confirm(object, 1);
+            engine.ledger_mut().confirm(object, 1);
         });
     }
 }
 
 /// The time to the reply, the longest wait for the lock, and the reply's size.
-fn request(hub: &Hub, address: SocketAddr, path: &str) -> (Duration, Duration, usize) {
+fn request(shared: &SharedEngine, address: SocketAddr, path: &str) -> (Duration, Duration, usize) {
     let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         let rival = scope.spawn(|| {
             let mut longest = Duration::ZERO;
             while !is_done.load(Ordering::Relaxed) {
                 let asked = Instant::now();
-                longest = longest.max(hub.update(|_, now| now - asked));
+                longest = longest.max(shared.update(|_, now| now - asked));
                 thread::sleep(Duration::from_micros(20));
             }
             longest
@@ -86,7 +93,8 @@ fn request(hub: &Hub, address: SocketAddr, path: &str) -> (Duration, Duration, u
 fn measure(app: &App, state: &str) {
     println!("\n{state}\n{:<56}{:>10}{:>10}{:>10}", "medians", "reply", "lock", "bytes");
     for path in PATHS {
-        let mut runs: Vec<_> = (0..REPEATS).map(|_| request(app.hub(), app.addresses.http, path)).collect();
+        let mut runs: Vec<_> =
+            (0..REPEATS).map(|_| request(app.shared(), app.addresses.http, path)).collect();
         runs.sort_by_key(|run| run.1);
         let lock = runs[REPEATS / 2].1;
         runs.sort();
@@ -98,15 +106,15 @@ fn measure(app: &App, state: &str) {
 fn main() {
     let (runtime, directory) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
     let app = runtime.block_on(App::start(Config::for_directory(directory.path().to_owned()))).unwrap();
-    let (objects, streams) = populate(app.hub());
+    let (objects, streams) = populate(app.shared());
     println!("{PROXIES} proxies and {OBJECTS} objects");
-    report(app.hub(), &objects, &streams, |_| Standing::Acked);
+    report(app.shared(), &objects, &streams, |_| AckState::Acked);
     measure(&app, "All up to date");
-    let error = Standing::Rejected("Error adding/updating cluster(s)".into());
-    report(app.hub(), &objects, &streams, |proxy| match proxy {
+    let error = AckState::Rejected("Error adding/updating cluster(s)".into());
+    report(app.shared(), &objects, &streams, |proxy| match proxy {
         0 => error.clone(),
-        1..50 => Standing::Pending,
-        _ => Standing::Acked,
+        1..50 => AckState::Pending,
+        _ => AckState::Acked,
     });
     measure(&app, "Every object half way, and rejected by 1% of its proxies");
 }

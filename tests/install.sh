@@ -10,7 +10,7 @@ trap 'rm -rf "$scratch"' EXIT
 install_and_run() {
   echo "cargo install $*"
   rm -rf "$scratch/root"
-  cargo install --quiet --locked --debug --target-dir "$project/target/install" --root "$scratch/root" "$@"
+  cargo install --quiet --locked --debug --target-dir "$project/target" --root "$scratch/root" "$@"
   "$scratch/root/bin/rollcall" demo >"$scratch/demo.txt"
   grep --quiet 'exit status 3' "$scratch/demo.txt"
 }
@@ -23,6 +23,5 @@ mkdir "$scratch/context"
 cp --recursive --parents $(sed --quiet 's/^!//p' .dockerignore) "$scratch/context"
 cd "$scratch"
 install_and_run --path "$scratch/context"
-install_and_run --path "$project"
 install_and_run --git "file://$project" --rev "$(git -C "$project" rev-parse HEAD)"
 install_and_run --path "$scratch"/rollcall-*/

@@ -39,16 +39,16 @@ from_pypi() {
   fi
 }
 
-# from_debian VARIABLE PROGRAM: the program on the PATH, or else Debian's package of that name.
+# from_debian VARIABLE PACKAGE PROGRAM: the program on the PATH, or else from Debian's package.
 from_debian() {
   given "$1" && return
-  if ! command -v "$2" >/dev/null && ((EUID == 0)) && command -v apt-get >/dev/null; then
+  if ! command -v "$3" >/dev/null && ((EUID == 0)) && command -v apt-get >/dev/null; then
     { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "$2"; } >&2 || true
   fi
-  if command -v "$2" >/dev/null; then
-    export "$1=$(command -v "$2")"
+  if command -v "$3" >/dev/null; then
+    export "$1=$(command -v "$3")"
   else
-    missing+=("$2: install it, or set $1 to it")
+    missing+=("$3: install it, or set $1 to it")
   fi
 }
 
@@ -78,6 +78,16 @@ from_go() {
   else
     missing+=("$2 cannot be built")
   fi
+}
+
+# fetch_go_program PACKAGE@VERSION: downloads its source, or prints why it cannot.
+fetch_go_program() {
+  { CGO_ENABLED=0 go install -n "$1" 2>&1 >/dev/null; } | tail -n 3
+}
+
+# build_go_program DIRECTORY PACKAGE: builds it into $tools, with the CPU that nothing else wants.
+build_go_program() {
+  CGO_ENABLED=0 GOBIN=$tools nice -n 19 go install -C "$1" -ldflags=-w "$2"
 }
 
 # from_npm DIRECTORY: the packages in its lock file.

@@ -10,7 +10,7 @@ use std::{
 use futures::{StreamExt, stream};
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{Client, runtime::watcher};
-use rollcall::{cluster::Access, object::XDS_CONFIG};
+use rollcall::{kubernetes::Access, model::object::XDS_CONFIG};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -123,9 +123,9 @@ impl Api {
     /// Watches until the watcher is dropped.
     pub(crate) fn watch(&self) -> Watcher {
         let (sender, events) = mpsc::channel();
-        let objects = rollcall::cluster::api(&self.client, &XDS_CONFIG, None);
+        let objects = rollcall::kubernetes::api(&self.client, &XDS_CONFIG, None);
         self.runtime.spawn(async move {
-            let mut changes = pin!(rollcall::cluster::watch(objects, watcher::Config::default()));
+            let mut changes = pin!(rollcall::kubernetes::watch(objects, watcher::Config::default()));
             while let Some(change) = changes.next().await {
                 let Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) = change else {
                     continue;

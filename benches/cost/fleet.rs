@@ -19,7 +19,7 @@ use envoy_types::pb::{
     google::protobuf::{Struct, Value, value::Kind},
 };
 use parking_lot::{Condvar, Mutex};
-use rollcall::{ads::Protocol, resource::ResourceType};
+use rollcall::model::resource::{Protocol, ResourceType};
 use tokio::{
     io::{AsyncWriteExt, Interest},
     net::TcpStream,
@@ -124,10 +124,17 @@ impl Proxy {
         let mut proxy =
             Self { world, record, connection, clusters: 0, names, edit: 0, wants_listeners: false };
         let namespace = Value { kind: Some(Kind::StringValue(world.namespace(index))) };
+        let id = format!("proxy-{index}");
+        let own = world
+            .has_own_labels
+            .then(|| ("pod".to_owned(), Value { kind: Some(Kind::StringValue(id.clone())) }));
+        let labels = Value { kind: Some(Kind::StructValue(Struct { fields: own.into_iter().collect() })) };
         let node = Node {
-            id: format!("proxy-{index}"),
+            id,
             user_agent_name: "envoy".to_owned(),
-            metadata: Some(Struct { fields: [("NAMESPACE".to_owned(), namespace)].into() }),
+            metadata: Some(Struct {
+                fields: [("NAMESPACE".to_owned(), namespace), ("LABELS".to_owned(), labels)].into(),
+            }),
             ..Node::default()
         };
         proxy.ask_for(ResourceType::Cluster, Some(node));

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use rollcall::ledger::{Ledger, Notice, Phase, Standing};
+use rollcall::{
+    model::source::Source,
+    rollout::ledger::{AckState, Ledger, Phase, RolloutEvent},
+};
 
 const ACKS: u32 = 2_000_000;
 
@@ -12,14 +15,14 @@ pub(crate) fn cost_per_ack(proxies: u32, objects: usize) -> f64 {
     let mut streams: Vec<_> = (0..proxies)
         .map(|index| ledger.open_stream("ads", &format!("default/{index}").into(), now))
         .collect();
-    let objects: Vec<_> = (0..objects).map(|_| ledger.add_object()).collect();
+    let objects: Vec<_> = (0..objects).map(|_| ledger.add_object(Source::Ads)).collect();
     for &object in &objects {
         for &stream in &streams {
-            ledger.report(stream, object, 0, Some(Standing::Acked));
+            ledger.report(stream, object, 0, Some(AckState::Acked));
         }
     }
     ledger.advance(now);
-    ledger.take_notices();
+    ledger.take_events();
 
     let mut spent = Duration::ZERO;
     for (generation, &object) in (1..=i64::from(ACKS / proxies)).zip(objects.iter().cycle()) {
@@ -29,13 +32,13 @@ pub(crate) fn cost_per_ack(proxies: u32, objects: usize) -> f64 {
         ledger.advance(now);
         let (start, mut notices) = (Instant::now(), Vec::new());
         for &stream in &streams {
-            ledger.report(stream, object, generation, Some(Standing::Acked));
+            ledger.report(stream, object, generation, Some(AckState::Acked));
             ledger.advance(now);
             ledger.take_changed();
-            notices = ledger.take_notices();
+            notices = ledger.take_events();
         }
         spent += start.elapsed();
-        assert!(matches!(notices.last(), Some((_, Notice::Converged { .. }))));
+        assert!(matches!(notices.last(), Some((_, RolloutEvent::Converged { .. }))));
     }
     spent.as_secs_f64() * 1e9 / f64::from(ACKS)
 }

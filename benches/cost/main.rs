@@ -22,7 +22,7 @@ mod workload;
 
 use std::{fs, process::Command, thread};
 
-use rollcall::ads::Protocol;
+use rollcall::model::resource::Protocol;
 
 use self::{
     api::Api,
@@ -32,7 +32,8 @@ use self::{
     workload::World,
 };
 
-const PARTS: [&str; 9] = ["sotw", "delta", "peer", "tenfold", "burst", "ledger", "status", "idle", "large"];
+const PARTS: [&str; 10] =
+    ["sotw", "delta", "peer", "tenfold", "labels", "burst", "ledger", "status", "idle", "large"];
 /// Runs of each figure that is set against a peer or the API server. The middle one counts.
 const TURNS: usize = 3;
 const LARGE: World =
@@ -96,6 +97,22 @@ fn tenfold(report: &mut Report, world: World) {
     }
 }
 
+/// It is set against a standard run that follows it at once.
+fn own_labels(report: &mut Report, world: World) {
+    let labelled = World { has_own_labels: true, ..world };
+    let [figures, standard] =
+        [labelled, world].map(|it| Run::start(Contender::Rollcall, &Api::populated(it), it).measure());
+    report.list("rollcall, each proxy with its own label", labelled, &figures);
+    let figure = format!("Labels of their own: CPU for the first sync, {}", name(world.protocol));
+    report.compare(
+        &figure,
+        "ms",
+        figures.first_sync_cpu,
+        ("with none", standard.first_sync_cpu),
+        Goal::AtMost(1.5),
+    );
+}
+
 /// `alone` is for 200 proxies with a server to themselves.
 fn large(report: &mut Report, alone: &Figures) {
     let api = Api::populated(LARGE);
@@ -152,6 +169,9 @@ fn main() {
             }
             if wants("tenfold") {
                 tenfold(&mut report, world);
+            }
+            if wants("labels") {
+                own_labels(&mut report, world);
             }
         }
     }

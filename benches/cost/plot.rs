@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use rollcall::ads::Protocol;
+use rollcall::model::resource::Protocol;
 
 use crate::{
     COMPARED,

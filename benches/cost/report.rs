@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rollcall::ads::Protocol;
+use rollcall::model::resource::Protocol;
 
 use crate::{run::Figures, workload::World};
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rollcall::ads::Protocol;
+use rollcall::model::resource::Protocol;
 use serde_json::Value;
 
 use crate::{

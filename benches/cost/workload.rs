@@ -1,6 +1,6 @@
 //! The objects, the fleet's size, and the edits.
 
-use rollcall::{ads::Protocol, resource::ResourceType};
+use rollcall::model::resource::{Protocol, ResourceType};
 use serde_json::{Value, json};
 
 use crate::support::config::{object, with};
@@ -18,6 +18,8 @@ pub(crate) struct World {
     pub(crate) objects: usize,
     pub(crate) clusters_per_object: usize,
     pub(crate) namespaces: usize,
+    /// Each proxy has a label that no other has.
+    pub(crate) has_own_labels: bool,
 }
 
 /// An object, and how many proxies it reaches.
@@ -29,7 +31,14 @@ pub(crate) struct Target {
 
 impl World {
     pub(crate) const fn standard(protocol: Protocol) -> Self {
-        Self { protocol, proxies: 1000, objects: 100, clusters_per_object: 10, namespaces: 1 }
+        Self {
+            protocol,
+            proxies: 1000,
+            objects: 100,
+            clusters_per_object: 10,
+            namespaces: 1,
+            has_own_labels: false,
+        }
     }
 
     pub(crate) fn namespace(self, index: usize) -> String {

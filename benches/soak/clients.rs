@@ -5,9 +5,9 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use envoy_types::pb::envoy::{config::core::v3::Node, service::discovery::v3::DiscoveryRequest};
 use futures::{StreamExt, stream::BoxStream};
 use rollcall::{
-    ads::Protocol,
-    resource::ResourceType,
-    sim::{self, Ask, Proxy, Update, client::Client},
+    model::resource::{Protocol, ResourceType},
+    sim,
+    sim::{Ask, Proxy, Update, client::Client},
 };
 use tokio::{io::AsyncWriteExt, net::TcpSocket, sync::mpsc, time::sleep};
 

@@ -1,4 +1,4 @@
-//! A server under every kind of trouble, round after round. docs/faults.md has the method and the results.
+//! A server under every kind of trouble, round after round. docs/testing.md has the method and the results.
 //!
 //! `SOAK_TIME` (10m), `SOAK_PROXIES` (10000) and `SOAK_SERVER` (the binary) change what is run.
 #![allow(dead_code, reason = "it uses only part of the tests' harness, and of the cost benchmark")]
@@ -31,7 +31,7 @@ use std::{
     time::Instant,
 };
 
-use rollcall::ads::Protocol;
+use rollcall::model::resource::Protocol;
 
 use self::{api::Api, round::Soak, support::process::Server, usage::Machine, workload::World};
 

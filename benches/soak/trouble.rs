@@ -16,9 +16,11 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams},
 };
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
-    cluster::Access,
-    object::XDS_CONFIG,
+    kubernetes::Access,
+    model::{
+        object::XDS_CONFIG,
+        resource::Protocol::{Delta, StateOfTheWorld},
+    },
 };
 use tokio::{runtime::Runtime, time::sleep};
 
@@ -66,7 +68,7 @@ impl Trouble {
         let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
         let client = runtime.block_on(access.client()).unwrap();
         runtime.spawn(pass_objects(
-            rollcall::cluster::api(&client, &XDS_CONFIG, Some("default")),
+            rollcall::kubernetes::api(&client, &XDS_CONFIG, Some("default")),
             tally.clone(),
         ));
         let clients = Clients { server: SocketAddr::from(([127, 0, 0, 1], port)), tally: tally.clone() };

@@ -1,17 +1,17 @@
 //! Validation, from a file's bytes to what `rollcall check` prints.
 
-#[path = "check/command.rs"]
+mod bootstrap;
+mod clashes;
 mod command;
-#[path = "check/encoding.rs"]
 mod encoding;
-#[path = "check/faults.rs"]
 mod faults;
-#[path = "check/files.rs"]
 mod files;
-#[path = "check/istio.rs"]
+mod grpc;
 mod istio;
-#[path = "check/references.rs"]
+mod istio_cases;
 mod references;
+mod secrets;
+mod sources;
 
 use std::{
     path::{Path, PathBuf},
@@ -19,10 +19,8 @@ use std::{
 };
 
 use rollcall::{
-    envoy::Schema,
-    manifest,
-    resource::{Resource, ResourceType},
-    xdsconfig::{self, Compiled},
+    model::resource::{Resource, ResourceType},
+    validation::{envoy::Schema, manifest, xdsconfig, xdsconfig::Compiled},
 };
 use serde_json::{Value as Json, json};
 

@@ -1,29 +1,32 @@
 //! The binary, serving a directory to simulated proxies over real gRPC.
 #![cfg(unix)]
 
-#[path = "../support/mod.rs"]
-mod support;
-
+mod changes;
 mod clients;
 mod commands;
 mod csds;
+mod explanations;
 mod files;
 mod gate;
 mod limits;
 mod proxies;
+mod restarts;
+mod selection;
 mod stored;
 mod tls;
+mod wait;
 
 use std::{fs, path::PathBuf, sync::LazyLock};
 
 use rollcall::{
-    ads::Protocol,
-    resource::{Key, ResourceType},
-    sim::{self, Proxy, client::Client},
+    model::resource::{Key, Protocol, ResourceType},
+    sim,
+    sim::{Proxy, client::Client},
 };
-use support::process::{Server, capped_rollcall};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+
+use crate::support::process::{Server, capped_rollcall};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -49,6 +52,11 @@ impl Served {
 
     fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
+    }
+
+    /// The state directory that it has chosen.
+    fn state(&self) -> PathBuf {
+        fs::read_dir(self.server.state_home.path().join("rollcall")).unwrap().next().unwrap().unwrap().path()
     }
 
     fn write(&self, name: &str, text: impl std::fmt::Display) {

@@ -1,25 +1,17 @@
 //! The Istio analyzers, and the machinery that keeps their findings current.
 
-#[path = "analysis/destination_rules.rs"]
 mod destination_rules;
-#[path = "analysis/gateways.rs"]
 mod gateways;
-#[path = "analysis/incremental.rs"]
 mod incremental;
-#[path = "analysis/policies.rs"]
 mod policies;
-#[path = "analysis/publishing.rs"]
 mod publishing;
-#[path = "analysis/reading.rs"]
 mod reading;
-#[path = "analysis/virtual_services.rs"]
 mod virtual_services;
-#[path = "analysis/watching.rs"]
 mod watching;
 
 use rollcall::{
-    analysis::{Analysis, Object},
-    finding::Finding,
+    model::finding::Finding,
+    validation::analysis::{Analysis, Object},
 };
 use serde_json::{Value as Json, json};
 
@@ -76,7 +68,7 @@ fn read(manifest: &Json) -> Object {
 }
 
 fn analysed<'a>(manifests: impl IntoIterator<Item = &'a Json>) -> Analysis {
-    let mut analysis = Analysis::new("mesh-root");
+    let mut analysis = Analysis::new("mesh-root", "cluster.local");
     for manifest in manifests {
         analysis.apply(read(manifest));
     }

@@ -2,16 +2,9 @@
 //!
 //! `FUZZ_TIME=5m` gives each test that long, and `FUZZ_SEED` is the first seed. A failure names its own.
 
-#[allow(dead_code, reason = "the observer's own tests use the rest")]
-#[path = "../istio/bench.rs"]
-mod bench;
-#[path = "../istio/model.rs"]
-mod model;
 #[allow(dead_code, reason = "the comparison with Envoy uses the rest")]
-#[path = "../envoy_oracle/mutate.rs"]
+#[path = "../real/envoy_oracle/mutate.rs"]
 mod mutate;
-#[path = "../support/mod.rs"]
-mod support;
 
 mod config;
 mod invent;

@@ -1,10 +1,8 @@
 //! The observer against a model of istiod, on a simulated clock.
 
-#[path = "istio/bench.rs"]
-mod bench;
-#[path = "istio/model.rs"]
-mod model;
-#[path = "istio/promise.rs"]
+pub(crate) mod bench;
+pub(crate) mod model;
 mod promise;
-#[path = "istio/rounds.rs"]
 mod rounds;
+mod superseded;
+mod teams;

@@ -186,7 +186,8 @@ fn envoy_connects_as_bootstrap_says_and_both_sides_rotate() {
         });
     }
     assert!(steady.has_cluster("shop") && !steady.has_cluster("bank") && !intruder.has_cluster("bank"));
-    assert_eq!(cluster.get("xds/x -n bank")["status"]["progress"]["total"], 0);
+    // A verdict that is not final is written after a delay.
+    cluster.await_verdict("xds/x -n bank", "1 NoProxies: 0/0");
     drop((intruder, renewing));
 
     // This one's connection ends with its certificate, and only the new files can get it another.

@@ -3,8 +3,11 @@
 use std::{sync::mpsc::sync_channel, time::Duration};
 
 use rollcall::{
-    analysis::watch::{self, Input, Settings},
-    cluster::Access,
+    kubernetes::Access,
+    server::istio::{
+        analysis,
+        analysis::{Input, Settings},
+    },
 };
 use serde_json::{Value, json};
 
@@ -63,7 +66,12 @@ fn check_lays_files_over_the_cluster() {
     let check = |role, input: String| run(&mut cluster.rollcall(role, "check --cluster -"), &input);
 
     let sound = check("admin", format!("{}\n{}", route_to_cart("new"), cart_sidecar()));
-    assert_eq!((sound.code, &*sound.out), (0, "Checked 2 Istio objects in 1 file: 0 errors, 0 warnings.\n"));
+    assert_eq!(
+        sound.ok(),
+        "Checked 2 Istio objects in 1 file: 0 errors, 0 warnings. \
+         Not checked: 1 object by dry run, since the cluster does not serve networking.istio.io/v1 Sidecar.\n"
+    );
+    assert_eq!(cluster.kubectl("get virtualservices -o name"), "virtualservice.networking.istio.io/live\n");
 
     let breaking = check("admin", cart_service(81).to_string());
     assert_eq!(breaking.code, 3);
@@ -78,6 +86,19 @@ fn check_lays_files_over_the_cluster() {
         refused.err.contains("cannot list namespaces") && refused.err.contains("forbidden"),
         "{refused:?}"
     );
+
+    let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]);
+    cluster.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "lister"}, "rules": rules}));
+    cluster.kubectl("create clusterrolebinding lister --clusterrole lister --user reader");
+    let mut elsewhere = route_to_cart("new");
+    let listed = until("the right", || check("reader", elsewhere.to_string()), |ran| ran.code == 0).out;
+    assert!(
+        listed.ends_with("since it takes the right to create a VirtualService in default.\n"),
+        "{listed}"
+    );
+    elsewhere["metadata"]["namespace"] = "later".into();
+    let unplaced = check("admin", elsewhere.to_string()).out;
+    assert!(unplaced.ends_with("since the cluster has no namespace later.\n"), "{unplaced}");
 }
 
 #[test]
@@ -89,8 +110,12 @@ fn findings_follow_services_and_pods_across_a_restart_of_the_api_server() {
     let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
     let client = runtime.block_on(access.client()).unwrap();
     let ((inputs, received), (published, outcomes)) = (tokio::sync::mpsc::channel(8), sync_channel(8));
-    let settings = Settings { istio_namespace: "istio-system".into(), patience: Duration::ZERO };
-    runtime.spawn(watch::run(client, settings, received, move |outcome| published.send(outcome).unwrap()));
+    let settings = Settings {
+        istio_namespace: "istio-system".into(),
+        cluster_domain: "cluster.local".into(),
+        patience: Duration::ZERO,
+    };
+    runtime.spawn(analysis::run(client, settings, received, move |outcome| published.send(outcome).unwrap()));
     let next_count = || outcomes.recv_timeout(PATIENCE).unwrap().findings.len();
 
     for input in [Input::Apply(route_to_cart("web")), Input::Apply(cart_sidecar()), Input::Synced] {

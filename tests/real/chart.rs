@@ -25,34 +25,26 @@ use crate::{
     component,
     support::{
         config::{object, with},
+        json::{items, text},
         process::{Process, Ran, run},
         until,
     },
 };
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/rollcall");
-const INSTALL: &str = include_str!("../../docs/install.md");
+const ENVOY_GUIDE: &str = include_str!("../../docs/guides/envoy.md");
 const NAMESPACE: &str = "rollcall-system";
 
-fn project_file(path: &str) -> PathBuf {
+pub(crate) fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn documents(yaml: &str) -> Vec<Value> {
+pub(crate) fn documents(yaml: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(yaml).unwrap()
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-#[track_caller]
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is no string"))
-}
-
 /// The code block of a page that holds `words`.
-fn block<'a>(page: &'a str, words: &str) -> &'a str {
+pub(crate) fn block<'a>(page: &'a str, words: &str) -> &'a str {
     let found = page.split("```").skip(1).step_by(2).find(|block| block.contains(words));
     found.unwrap_or_else(|| panic!("no block has {words:?}")).split_once('\n').unwrap().1
 }
@@ -63,7 +55,7 @@ fn checkout(resource: Value) -> Value {
 }
 
 /// Runs commands from the docs as the administrator, in an empty directory.
-fn follow(cluster: &Cluster, script: &str) {
+pub(crate) fn follow(cluster: &Cluster, script: &str) {
     let programs = [env::var("KUBECTL_BIN").unwrap(), env!("CARGO_BIN_EXE_rollcall").to_owned()];
     let mut path: Vec<_> = programs.iter().map(|program| Path::new(program).with_file_name("")).collect();
     path.extend(env::split_paths(&env::var("PATH").unwrap()));
@@ -129,11 +121,12 @@ impl<'a> Release<'a> {
         pod
     }
 
-    /// A real Envoy of the namespace shop, set up by the commands and the Deployment of docs/install.md.
+    /// A real Envoy of the namespace shop, set up by the commands and the Deployment of docs/guides/envoy.md.
     fn proxy(&self, server: &Pod) -> Pod {
-        self.proxy_certificate.call_once(|| follow(self.cluster, block(INSTALL, "openssl req")));
-        let deployment = &documents(block(INSTALL, "kind: Deployment"))[0];
-        let container = Pod::create(self.cluster, "shop", &deployment["spec"]["template"], &pod::address());
+        self.proxy_certificate.call_once(|| follow(self.cluster, block(ENVOY_GUIDE, "openssl req")));
+        let deployment = &documents(block(ENVOY_GUIDE, "kind: Deployment"))[0];
+        let (template, ip) = (&deployment["spec"]["template"], pod::address());
+        let container = Pod::create(self.cluster, "shop", template, &ip);
         // In place of the cluster's DNS and the Service.
         let file = container.path("/etc/envoy/envoy.yaml");
         let mut bootstrap = documents(&fs::read_to_string(&file).unwrap()).remove(0);
@@ -142,10 +135,15 @@ impl<'a> Release<'a> {
         let service = &mut bootstrap.pointer_mut(endpoint).unwrap()["socket_address"];
         assert_eq!(*service, json!({"address": "rollcall.rollcall-system.svc", "port_value": 18000}));
         *service = json!({"address": server.ip, "port_value": server.port("xds")});
+        let ready = &mut bootstrap["static_resources"]["listeners"][0]["address"]["socket_address"];
+        assert_eq!(ready["address"], "0.0.0.0");
+        ready["address"] = json!(ip);
         fs::write(file, bootstrap.to_string()).unwrap();
         let mut envoy = component("ENVOY_BIN");
         envoy.args(["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]);
-        container.start(envoy)
+        let pod = container.start(envoy);
+        pod.await_probe("readinessProbe");
+        pod
     }
 
     /// One on each server, once the leader counts them all.

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::{
     component,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The server runs with just the rights that this page says it needs.
-const RIGHTS: &str = include_str!("../../docs/cluster.md");
+const RIGHTS: &str = include_str!("../../docs/reference/cluster.md");
 const AUDIT_POLICY: &str =
     "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [RequestReceived]\nrules: [{level: Metadata}]";
 const SERVER_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
@@ -23,7 +23,8 @@ const SERVER_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 pub(crate) struct Cluster {
     apiserver: Process,
     command: Command,
-    _etcd: Process,
+    etcd: Process,
+    etcd_command: Command,
     directory: TempDir,
 }
 
@@ -33,6 +34,7 @@ pub(crate) struct Audited {
     pub(crate) verb: String,
     /// Such as `xdsconfigs/status`.
     pub(crate) resource: String,
+    pub(crate) name: String,
     pub(crate) code: u64,
 }
 
@@ -52,7 +54,8 @@ impl Cluster {
             format!("http://127.0.0.1:{}", free_port()),
             free_port(),
         );
-        let etcd = Process::spawn(component("ETCD_BIN").args([
+        let mut etcd_command = component("ETCD_BIN");
+        let etcd = Process::spawn(etcd_command.args([
             format!("--data-dir={}", path("etcd")),
             format!("--listen-client-urls={clients}"),
             format!("--advertise-client-urls={clients}"),
@@ -109,7 +112,8 @@ impl Cluster {
                 format!("--audit-policy-file={}", path("audit.yaml")),
                 format!("--audit-log-path={}", path("audit.log")),
             ]);
-        let cluster = Self { apiserver: Process::spawn(&mut command), command, _etcd: etcd, directory };
+        let cluster =
+            Self { apiserver: Process::spawn(&mut command), command, etcd, etcd_command, directory };
         cluster.await_ready();
         cluster.apply_roles(RIGHTS);
         cluster
@@ -141,6 +145,36 @@ impl Cluster {
     pub(crate) fn restart_apiserver(&mut self) {
         self.apiserver = Process::spawn(&mut self.command);
         self.await_ready();
+    }
+
+    /// Copies etcd's files, with etcd frozen meanwhile.
+    pub(crate) fn back_up_etcd(&self) {
+        self.etcd.freeze();
+        run(Command::new("cp").args(["-a", "etcd", "backup"]).current_dir(&self.directory), "").ok();
+        self.etcd.thaw();
+    }
+
+    /// All that was stored since the backup is lost, and its versions are used again.
+    pub(crate) fn restore_etcd(&mut self) {
+        self.kill_apiserver();
+        self.etcd.kill();
+        let path = |name: &str| self.directory.path().join(name);
+        fs::remove_dir_all(path("etcd")).unwrap();
+        fs::rename(path("backup"), path("etcd")).unwrap();
+        self.etcd = Process::spawn(&mut self.etcd_command);
+        self.restart_apiserver();
+    }
+
+    /// The server's kubeconfig, with this port in place of the API server's. Returns that one's address too.
+    pub(crate) fn kubeconfig_through(&self, port: u16) -> (NamedTempFile, String) {
+        let mut config: Value =
+            serde_json::from_slice(&fs::read(self.kubeconfig("server")).unwrap()).unwrap();
+        let url = &mut config["clusters"][0]["cluster"]["server"];
+        let apiserver = url.as_str().unwrap().replace("https://", "");
+        *url = format!("https://127.0.0.1:{port}").into();
+        let kubeconfig = NamedTempFile::new().unwrap();
+        fs::write(&kubeconfig, config.to_string()).unwrap();
+        (kubeconfig, apiserver)
     }
 
     /// For `admin`, `server`, or `reader`, who has no rights until a test gives some.
@@ -219,6 +253,7 @@ impl Cluster {
             Audited {
                 verb: event["verb"].as_str().unwrap().to_owned(),
                 resource: parts.into_iter().flatten().collect::<Vec<_>>().join("/"),
+                name: event["objectRef"]["name"].as_str().unwrap_or_default().to_owned(),
                 code: event["responseStatus"]["code"].as_u64().unwrap_or(0),
             }
         };

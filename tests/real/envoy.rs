@@ -36,21 +36,25 @@ impl Envoy {
 
     /// The same for any address.
     pub(crate) fn dial(xds: &str, id: &str, flags: &str, layers: Value) -> Self {
+        let edit = |bootstrap| with(bootstrap, "layered_runtime.layers", layers);
+        Self::customized(xds, id, flags, "--drain-time-s 1", edit)
+    }
+
+    /// With these flags for Envoy itself, and an edit to the bootstrap.
+    pub(crate) fn customized(
+        xds: &str,
+        id: &str,
+        flags: &str,
+        envoy_flags: &str,
+        edit: impl FnOnce(Value) -> Value,
+    ) -> Self {
         let admin = free_port();
         let words = format!("bootstrap --id {id} --xds-addr {xds} --admin-addr 127.0.0.1:{admin} {flags}");
         let bootstrap: Value = serde_saphyr::from_str(&run(&mut rollcall(&words), "").ok()).unwrap();
-        let bootstrap = with(bootstrap, "layered_runtime.layers", layers);
         let mut command = component("ENVOY_BIN");
-        command.args([
-            "--concurrency",
-            "1",
-            "--disable-hot-restart",
-            "--drain-time-s",
-            "1",
-            "--log-level",
-            "warn",
-        ]);
-        Self { process: Process::spawn(command.arg("--config-yaml").arg(bootstrap.to_string())), admin }
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]);
+        command.args(envoy_flags.split_whitespace()).arg("--config-yaml").arg(edit(bootstrap).to_string());
+        Self { process: Process::spawn(&mut command), admin }
     }
 
     /// One of each protocol.

@@ -2,7 +2,6 @@
 //!
 //! `ORACLE_SEED` and `ORACLE_MUTANTS` choose another or a longer run.
 
-#[path = "envoy_oracle/mutate.rs"]
 mod mutate;
 
 use std::{
@@ -12,7 +11,10 @@ use std::{
     thread,
 };
 
-use rollcall::{envoy::Schema, finding::Finding, manifest, xdsconfig};
+use rollcall::{
+    model::finding::Finding,
+    validation::{envoy::Schema, manifest, xdsconfig},
+};
 use serde_json::{Value as Json, json};
 
 const ROUTER: &str = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router";

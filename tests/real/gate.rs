@@ -2,7 +2,7 @@
 
 use envoy_types::pb::envoy::service::status::v3::ClientStatusRequest;
 use futures::{StreamExt, stream};
-use rollcall::proto::report::reporting_client::ReportingClient;
+use rollcall::model::proto::report::reporting_client::ReportingClient;
 use serde_json::{Value, json};
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 
 #[test]
 #[ignore = "needs kube-apiserver and Envoy: run tests/real.sh"]
-fn the_gate_reads_the_object_twice_at_most_and_answers_for_its_present_generation() {
+fn the_gate_reads_the_object_twice_at_most_and_answers_for_that_generation_or_a_later_one() {
     let mut kube = Cluster::start();
     let server = kube.serve("");
     let envoys = Envoy::pair(&server);
@@ -41,8 +41,9 @@ fn the_gate_reads_the_object_twice_at_most_and_answers_for_its_present_generatio
     envoys[0].process.thaw();
     let (status, view) = answer(waiting);
     assert_eq!((status, &view["generation"]), (200, &json!(3)));
-    assert!(envoys.iter().all(|envoy| envoy.has_cluster("c3")));
+    assert!(envoys.iter().all(|envoy| envoy.has_cluster("c2") || envoy.has_cluster("c3")));
     assert_eq!(until("the last read", reads, |reads| *reads > before + 1), before + 2);
+    server.await_verdict("x", "3 UpToDate: 2/2");
 
     let csds = || fetch(server.grpc, ClientStatusRequest::default()).unwrap().config;
     let c3 = |at: usize| csds().remove(at).generic_xds_configs.into_iter().find(|r| r.name == "c3").unwrap();

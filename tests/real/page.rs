@@ -26,6 +26,12 @@ fn the_page_follows_real_envoys_in_a_browser() {
 }
 
 #[test]
+#[ignore = "needs Chromium, Node.js and Envoy: run tests/real.sh"]
+fn the_page_explains_what_somebody_on_call_meets() {
+    browse("test/on-call.test.js", &[("ROLLCALL_BIN", env!("CARGO_BIN_EXE_rollcall"))]);
+}
+
+#[test]
 #[ignore = "needs Chromium, Node.js and kube-apiserver: run tests/real.sh"]
 fn the_page_asks_a_remote_user_for_a_token() {
     let (cluster, volume) = (Cluster::start(), Ca::generate().server_volume());

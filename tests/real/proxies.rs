@@ -57,8 +57,11 @@ fn an_edit_goes_from_one_of_two_to_true_and_shows_in_traffic() {
         );
     }
     let table = cluster.kubectl("get xds");
-    let words: Vec<_> = table.split_whitespace().take(11).collect();
-    assert_eq!(words.join(" "), "NAME VALID RECONCILED PROXIES REASON AGE shop True True 2/2 UpToDate");
+    let words: Vec<_> = table.split_whitespace().take(12).collect();
+    assert_eq!(
+        words.join(" "),
+        "NAME VALID RECONCILED PROXIES REASON WARNINGS AGE shop True True 2/2 UpToDate"
+    );
     assert!(cluster.audit().iter().all(|request| request.code != 403));
 }
 

@@ -1,16 +1,19 @@
 //! Several replicas give one verdict, and no fault of one makes it early.
 
+mod cut_off;
 mod fleet;
 mod limits;
 mod revisions;
 pub(crate) mod set;
+mod steady_edits;
 
 use std::{net::SocketAddr, time::Duration};
 
 use rollcall::{
-    ads::Protocol,
+    model::resource::Protocol,
+    sim,
     sim::{
-        self, Proxy,
+        Proxy,
         client::{Client, Pace},
     },
 };
@@ -189,7 +192,9 @@ fn a_deletion_waits_for_every_replica_and_old_connections_move_to_a_new_one() {
     cluster.await_verdict("xds/shop", "1 UpToDate: 1/1");
     held.set_pace(Pace::Held);
     cluster.kubectl("delete xds/shop");
-    set.server(0).ask("wait xds/shop -n default --for delete --timeout 2s").fails(4, "default/held");
+    let ask = || set.server(0).ask("wait xds/shop -n default --for delete --timeout 1s");
+    until("the end of the grace", ask, |ran| !ran.err.contains("a few seconds more"))
+        .fails(4, "default/held");
     set.server(0).stop();
     set.server(1).ask("wait xds/shop -n default --for delete --timeout 2s").fails(4, "");
     held.set_pace(Pace::PROMPT);

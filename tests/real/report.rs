@@ -8,7 +8,8 @@ use std::{thread::sleep, time::Duration};
 use serde_json::json;
 use tonic::Code;
 
-use self::reporter::{RUNTIME, Reporter, crd, manifest, status_schema};
+pub(crate) use self::reporter::Reporter;
+use self::reporter::{RUNTIME, crd, manifest, status_schema};
 use crate::{
     cluster::Cluster,
     component,
@@ -26,7 +27,7 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(3);
 
 /// Installs widgets, and returns the UID of `widget/w`.
-fn widgets(cluster: &Cluster) -> String {
+pub(crate) fn widgets(cluster: &Cluster) -> String {
     cluster.allow_tracking(&["widgets"]);
     cluster.apply(crd("Widget", "Namespaced", &status_schema("")));
     cluster.put(&manifest("Widget", "w", 1))

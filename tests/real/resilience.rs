@@ -1,12 +1,16 @@
 //! Restarts, outages and a deleted CRD take nothing from the proxies.
 
+use std::fs;
+
+use tempfile::TempDir;
+
 use crate::{
     cluster::Cluster,
     envoy::{Envoy, backend},
     support::{
         config::*,
         eventually, get,
-        process::{Server, condition},
+        process::{Server, condition, rollcall},
         until,
     },
 };
@@ -167,4 +171,35 @@ fn no_stream_is_answered_before_the_store_has_synced() {
     cluster.apply(shop("c1", backend("up")));
     server.await_verdict("shop", "1 UpToDate: 1/1");
     assert_eq!(envoy.request(), "up");
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn a_server_of_files_waits_for_a_late_envoy_after_a_restart_and_keeps_the_last_good_generation() {
+    let directory = TempDir::new().unwrap();
+    let write = |object: serde_json::Value| {
+        fs::write(directory.path().join("shop.json"), object.to_string()).unwrap();
+    };
+    write(shop("c1", backend("old")));
+    let mut server = Server::start(rollcall(&format!("serve --dir {}", directory.path().display())));
+    let (envoys, late) = (Envoy::pair(&server), Envoy::start(&server, "web-3", ""));
+    server.await_verdict("shop", "1 UpToDate: 3/3");
+
+    late.process.freeze();
+    server.stop();
+    write(shop("c2", backend("new")));
+    server.start_again();
+    eventually("the edit on two Envoys", || envoys.iter().all(|envoy| envoy.request() == "new"));
+    server.ask("wait xds/shop --timeout 3s").fails(4, "reconnect");
+    late.process.thaw();
+    server.ask("wait xds/shop --timeout 60s").ok();
+    assert_eq!(late.request(), "new");
+
+    server.stop();
+    write(object("shop", &[with(eds_cluster("c3", 1), "conect_timeout", "1s")]));
+    server.start_again();
+    let newcomer = Envoy::start(&server, "web-4", "");
+    assert!(server.await_verdict("shop", "3 Invalid: 0/4").contains("generation 2 is."));
+    until("the new Envoy", || get(newcomer.admin, "/ready"), |ready| ready.contains("LIVE"));
+    assert_eq!([&envoys[0], &envoys[1], &late, &newcomer].map(Envoy::request), ["new"; 4]);
 }

@@ -69,11 +69,20 @@ fn a_quick_edit_costs_one_status_write_and_idling_and_restarting_none() {
             .join(", ")
     );
 
+    // Longer than the gap between two looks for other servers.
     let requests = cluster.audit().len();
-    sleep(IDLE);
-    assert_eq!(cluster.audit().len(), requests, "while idle: {:?}", &cluster.audit()[requests..]);
+    sleep(2 * IDLE);
+    let audit = cluster.audit();
+    let (checks, idle): (Vec<_>, Vec<_>) =
+        (audit[requests..].iter().filter(|request| request.verb != "watch"))
+            .partition(|request| request.verb == "list" && request.resource == "controllerrevisions");
+    assert!(checks.len() <= 1, "{checks:?}");
+    assert!(idle.len() <= 3 && idle.iter().all(|r| r.verb == "get" && r.resource == "leases"), "{idle:?}");
 
+    let census = || cluster.get("lease/rollcall-census -n rollcall-system");
+    let refused = cluster.get("xds/refused")["metadata"]["uid"].take();
     for graceful in [true, false] {
+        let (requests, stored) = (cluster.audit().len(), census());
         if graceful {
             server.stop();
         } else {
@@ -91,8 +100,13 @@ fn a_quick_edit_costs_one_status_write_and_idling_and_restarting_none() {
         let written: Vec<_> = audit[requests..]
             .iter()
             .filter(|request| !["get", "list", "watch"].contains(&&*request.verb))
+            // The refused generation is stored until a proxy refuses it again, if the Envoys take a second to return.
+            .filter(|request| !request.name.contains(refused.as_str().unwrap()))
+            .map(|request| format!("{} {}", request.verb, request.resource))
             .collect();
-        assert!(written.is_empty(), "{written:?}");
+        // The old run marks its entry if it can. The new one adds its own, and then removes that.
+        assert_eq!(written, vec!["patch leases"; 2 + usize::from(graceful)]);
+        assert_eq!(census(), stored);
         assert_eq!(server.metric("rollcall_convergence_seconds_count{kind=\"XdsConfig\"}"), Some(0.0));
     }
 }

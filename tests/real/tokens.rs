@@ -10,10 +10,10 @@ use crate::{
     support::{process::run, until},
 };
 
-const RIGHTS: &str = include_str!("../../docs/security.md");
+const RIGHTS: &str = include_str!("../../docs/reference/security.md");
 
 impl Cluster {
-    /// Gives the server what docs/security.md says that its guards need.
+    /// Gives the server what docs/reference/security.md says that its guards need.
     pub(crate) fn allow_reviews(&self) {
         self.apply_roles(RIGHTS);
         self.await_right("create tokenreviews", "rollcall-system:rollcall");

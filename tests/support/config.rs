@@ -1,6 +1,6 @@
 //! Envoy resources and `XdsConfig` objects, as JSON.
 
-use rollcall::resource::ResourceType;
+use rollcall::model::resource::ResourceType;
 use serde_json::{Value, json};
 
 const HCM: &str =
@@ -77,6 +77,14 @@ fn listener_with(name: &str, port: u16, manager: &Value) -> Value {
 
 pub fn listener(name: &str, port: u16, routes: &str) -> Value {
     listener_with(name, port, &manager(routes, Vec::new()))
+}
+
+/// A listener whose own routes lead to `cluster`.
+pub fn inline_listener(name: &str, port: u16, cluster: &str) -> Value {
+    let mut manager = manager("", Vec::new());
+    manager.as_object_mut().unwrap().remove("rds");
+    let hosts = routes("", cluster)["virtual_hosts"].take();
+    listener_with(name, port, &with(manager, "route_config.virtual_hosts", hosts))
 }
 
 /// What a proxyless gRPC client asks for.

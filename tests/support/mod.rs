@@ -4,6 +4,8 @@
 pub mod config;
 pub mod csds;
 pub mod gate;
+pub mod istio_cases;
+pub mod json;
 pub mod line;
 pub mod pki;
 pub mod process;

@@ -11,7 +11,7 @@ use std::{
 
 use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
-use rollcall::access::{pem, tls};
+use rollcall::server::auth::{pem, tls};
 use tempfile::TempDir;
 use tokio_rustls::{
     TlsConnector,
@@ -38,6 +38,16 @@ pub struct Ca(CertifiedIssuer<'static, KeyPair>);
 
 pub fn spiffe_id(namespace: &str) -> String {
     format!("spiffe://cluster.local/ns/{namespace}/sa/web")
+}
+
+pub fn client_config(roots: &str, protocol: &[u8], identity: Option<&Pair>) -> Arc<ClientConfig> {
+    let mut config = tls::client(pem::roots(roots).unwrap(), &[protocol]).unwrap();
+    if let Some(Pair { cert, key }) = identity {
+        let (chain, key) = (pem::certificates(cert).unwrap(), pem::key(key).unwrap());
+        let pair = CertifiedKey::from_der(chain, key, config.crypto_provider()).unwrap();
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
+    }
+    Arc::new(config)
 }
 
 impl Ca {
@@ -80,19 +90,9 @@ impl Ca {
         Volume::new(&self.server(), &self.pem())
     }
 
-    fn client(&self, protocol: &[u8], identity: Option<&Pair>) -> Arc<ClientConfig> {
-        let mut config = tls::client(pem::roots(&self.pem()).unwrap(), &[protocol]).unwrap();
-        if let Some(Pair { cert, key }) = identity {
-            let (chain, key) = (pem::certificates(cert).unwrap(), pem::key(key).unwrap());
-            let pair = CertifiedKey::from_der(chain, key, config.crypto_provider()).unwrap();
-            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
-        }
-        Arc::new(config)
-    }
-
     /// gRPC to a server of this CA. It needs a runtime, and connects when it is used.
     pub fn channel(&self, port: u16, identity: Option<&Pair>) -> Channel {
-        let connector = TlsConnector::from(self.client(tls::H2, identity));
+        let connector = TlsConnector::from(client_config(&self.pem(), tls::H2, identity));
         let connect = tower::service_fn(move |_| {
             let connector = connector.clone();
             async move {
@@ -107,7 +107,10 @@ impl Ca {
     pub fn https(&self, port: u16, path: &str, token: Option<&str>) -> io::Result<(u16, String)> {
         let tcp = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         tcp.set_read_timeout(Some(PATIENCE))?;
-        let client = ClientConnection::new(self.client(b"http/1.1", None), SERVER_NAME.try_into().unwrap());
+        let client = ClientConnection::new(
+            client_config(&self.pem(), b"http/1.1", None),
+            SERVER_NAME.try_into().unwrap(),
+        );
         exchange(StreamOwned::new(client.unwrap(), tcp), SERVER_NAME, path, token)
     }
 }

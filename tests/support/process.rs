@@ -8,7 +8,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::{eventually, free_port, get, until};
 
@@ -113,10 +113,13 @@ pub fn run(command: &mut Command, input: &str) -> Ran {
     Ran { code: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
 }
 
+/// It cannot be created. [`Server`] gives each server a directory in its place.
+const NO_STATE: (&str, &str) = ("XDG_STATE_HOME", "/dev/null");
+
 /// The binary, with an environment that reaches no cluster and switches nothing on.
 pub fn rollcall(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
-    command.env_clear().env("KUBECONFIG", "/nonexistent").args(words.split_whitespace());
+    command.env_clear().envs([("KUBECONFIG", "/nonexistent"), NO_STATE]).args(words.split_whitespace());
     command
 }
 
@@ -125,7 +128,7 @@ pub fn capped_rollcall(words: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", r#"ulimit -d 524288 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_rollcall")]);
     // Each thread's stack counts, and each may be decoding a request.
-    command.env_clear().envs([("KUBECONFIG", "/nonexistent"), ("TOKIO_WORKER_THREADS", "2")]);
+    command.env_clear().envs([("KUBECONFIG", "/nonexistent"), ("TOKIO_WORKER_THREADS", "2"), NO_STATE]);
     command.args(words.split_whitespace());
     command
 }
@@ -136,6 +139,8 @@ pub struct Server {
     pub xds: u16,
     pub grpc: u16,
     pub http: u16,
+    /// Its `XDG_STATE_HOME`.
+    pub state_home: TempDir,
     command: Command,
 }
 
@@ -147,11 +152,12 @@ impl Server {
 
     /// For a replica, which has to be told its own gRPC port.
     pub fn spawn_on(mut command: Command, grpc: u16) -> Self {
-        let (xds, http) = (free_port(), free_port());
+        let (xds, http, state_home) = (free_port(), free_port(), TempDir::new().unwrap());
         command
+            .env("XDG_STATE_HOME", state_home.path())
             .args([format!("--xds-addr=127.0.0.1:{xds}"), format!("--http-addr=127.0.0.1:{http}")])
             .arg(format!("--grpc-addr=127.0.0.1:{grpc}"));
-        Self { process: Process::spawn(&mut command), xds, grpc, http, command }
+        Self { process: Process::spawn(&mut command), xds, grpc, http, state_home, command }
     }
 
     pub fn start(command: Command) -> Self {

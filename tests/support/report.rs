@@ -1,6 +1,8 @@
 //! Requests of the Report API, in few words.
 
-use rollcall::proto::report::{Hello, ObjectVersion, Observation, Problem, Proxy, ReportRequest, Version};
+use rollcall::model::proto::report::{
+    Hello, ObjectVersion, Observation, Problem, Proxy, ReportRequest, Version,
+};
 
 pub const WIDGETS: &str = "widgets.example.com";
 

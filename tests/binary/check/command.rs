@@ -8,10 +8,13 @@ use prost_types::{
     DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
     field_descriptor_proto::Type,
 };
-use rollcall::check::{self, Format, Report};
+use rollcall::cli::{
+    check,
+    check::{Format, Report},
+};
 use serde_json::{Value as Json, json};
 
-use crate::{cluster, filtered, fixture};
+use crate::check::{cluster, filtered, fixture};
 
 #[derive(Parser)]
 struct Command {

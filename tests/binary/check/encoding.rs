@@ -3,10 +3,10 @@
 use envoy_types::pb::envoy::config::{cluster::v3::Cluster, core::v3::socket_option};
 use prost::Message as _;
 use prost_reflect::{DescriptorPool, DynamicMessage};
-use rollcall::{envoy::BUILT_IN, manifest};
+use rollcall::validation::{envoy::BUILT_IN, manifest};
 use serde_json::{Value as Json, json};
 
-use crate::{MANAGER, SCHEMA, cluster, filtered, fixture, fixture_resources, valid};
+use crate::check::{MANAGER, SCHEMA, cluster, filtered, fixture, fixture_resources, valid};
 
 #[test]
 fn the_generated_types_read_back_what_was_written() {
@@ -101,7 +101,7 @@ fn stored_bytes_are_kept_even_with_unknown_fields_and_types() {
     let mut bytes = stored.encode_to_vec();
     prost::encoding::uint32::encode(9999, &1, &mut bytes);
 
-    let ty = rollcall::resource::ResourceType::Cluster;
+    let ty = rollcall::model::resource::ResourceType::Cluster;
     let resource = SCHEMA.inspect(ty, bytes.clone().into()).unwrap();
     assert_eq!((&*resource.key.name, &*resource.body), ("old", &*bytes));
     assert!(SCHEMA.inspect(ty, vec![0x0a, 0x7f].into()).is_err());

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::core::SelectorExt as _;
-use rollcall::{resource::ResourceType, xdsconfig};
+use rollcall::{model::resource::ResourceType, validation::xdsconfig};
 use serde_json::{Value as Json, json};
 
-use crate::{MANAGER, SCHEMA, TYPED_STRUCT, cluster, compile, filtered, listener};
+use crate::check::{MANAGER, SCHEMA, TYPED_STRUCT, cluster, compile, filtered, listener};
 
 const FILTER: &str = ".filter_chains[0].filters[0].typed_config";
 

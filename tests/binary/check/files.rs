@@ -2,10 +2,10 @@
 
 use std::{fmt::Write as _, fs, os::unix::fs::symlink};
 
-use rollcall::manifest::{self, Document};
+use rollcall::validation::{manifest, manifest::Document};
 use serde_json::{Value as Json, json};
 
-use crate::fixture;
+use crate::check::fixture;
 
 const HEAD: &str = "apiVersion: rollcall.dev/v1alpha1\nkind: XdsConfig\nmetadata: {name: a}\n";
 

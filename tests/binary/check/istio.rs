@@ -1,17 +1,25 @@
 //! `rollcall check` on Istio's objects, as people keep them.
 
 use rollcall::{
-    analysis::Object,
-    check::{self, Cluster, Format, Report, Setting, Source},
-    manifest,
-    resource::ResourceType,
+    cli::{
+        check,
+        check::{Cluster, DryRun, Format, InputFile, Report, Setting},
+    },
+    model::resource::ResourceType,
+    validation::{
+        analysis::{Id, Object},
+        manifest,
+    },
 };
 use serde_json::json;
 
 use crate::{
-    SCHEMA,
-    command::{codes, run},
-    filtered,
+    check::{
+        SCHEMA,
+        command::{codes, run},
+        filtered,
+    },
+    support::istio_cases::manifest as manifest_of,
 };
 
 const ROUTE: &str = "\
@@ -38,10 +46,16 @@ fn offline(flags: &[&str], documents: &[&str]) -> Report {
 }
 
 fn laid_over(cluster: Cluster, documents: &[&str]) -> Report {
-    let source =
-        Source { file: "new.yaml".into(), documents: manifest::parse(documents.join("\n---\n").as_bytes()) };
-    let setting =
-        Setting { namespace: "shop", root_namespace: "rollcall-system", istio_namespace: "istio-system" };
+    let source = InputFile {
+        file: "new.yaml".into(),
+        documents: manifest::parse(documents.join("\n---\n").as_bytes()),
+    };
+    let setting = Setting {
+        namespace: "shop",
+        root_namespace: "rollcall-system",
+        istio_namespace: "istio-system",
+        cluster_domain: "cluster.local",
+    };
     check::review(&SCHEMA, &[source], setting, Some(cluster))
 }
 
@@ -59,7 +73,8 @@ fn a_finding_is_printed_with_its_kind_and_the_line_of_its_field() {
         report.render(Format::Text),
         "<stdin>:11: error[IST0101]: VirtualService shop/cart: spec.http[0].route[0].destination.subset: \
          no DestinationRule defines the subset \"blue\" of \"cart\"; add one that does\n\
-         Checked 1 Istio object in 1 file: 1 error, 0 warnings.\n"
+         Checked 1 Istio object in 1 file: 1 error, 0 warnings. \
+         Not checked: the rest of what Istio's webhook refuses (add --cluster).\n"
     );
 }
 
@@ -80,12 +95,53 @@ fn a_namesake_kind_from_another_group_is_skipped() {
     assert_eq!((codes(&report), report.istio_objects, report.skipped), (vec![], 0, 2));
 }
 
+fn gateway(label: &str, port: u16) -> String {
+    let server = json!({"port": {"number": port, "name": "http", "protocol": "HTTP"}, "hosts": ["*"]});
+    manifest_of("Gateway", "shop/edge", &json!({"selector": {"istio": label}, "servers": [server]}))
+        .to_string()
+}
+
 #[test]
-fn the_default_ingress_gateway_is_assumed_only_without_a_cluster() {
-    let gateway = "{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: edge}, \
-                   spec: {selector: {istio: ingressgateway}, servers: [{port: {number: 443}}, {port: {number: 444}}]}}";
-    assert_eq!(codes(&offline(&[], &[gateway])), ["IST0162"]);
-    assert_eq!(codes(&laid_over(holding(&[]), &[gateway])), ["IST0101"]);
+fn the_usual_gateways_are_assumed_only_without_a_cluster() {
+    for (label, port) in
+        [("ingressgateway", 443), ("ingressgateway", 8080), ("egressgateway", 80), ("ingress", 80)]
+    {
+        assert_eq!(offline(&[], &[&gateway(label, port)]).entries, []);
+    }
+    assert_eq!(codes(&offline(&[], &[&gateway("ingressgateway", 444)])), ["IST0162"]);
+    assert_eq!(codes(&laid_over(holding(&[]), &[&gateway("ingressgateway", 443)])), ["IST0101"]);
+}
+
+#[test]
+fn a_gateway_in_the_files_takes_the_place_of_the_assumed_one() {
+    let pods = DEPLOYMENT.replace("track: blue", "istio: ingressgateway");
+    let service = SERVICE.replace("ports:", "selector: {istio: ingressgateway}, ports:");
+    assert_eq!(offline(&[], &[&gateway("ingressgateway", 80), &pods, &service]).entries, []);
+    assert_eq!(codes(&offline(&[], &[&gateway("ingressgateway", 443), &pods, &service])), ["IST0162"]);
+}
+
+#[test]
+fn an_assumed_gateway_may_run_in_any_namespace_but_the_services_own() {
+    let route = ROUTE.replace("subset: blue", "").replace("  http:", "  gateways: [edge]\n  http:");
+    let with = |exports: &str| {
+        let annotations = format!("name: cart, annotations: {{networking.istio.io/exportTo: '{exports}'}}");
+        offline(
+            &["-n", "shop"],
+            &[&gateway("ingressgateway", 80), &route, &SERVICE.replace("name: cart", &annotations)],
+        )
+    };
+    assert_eq!((codes(&with("gateways")), codes(&with("."))), (vec![], vec!["IST0101"]));
+}
+
+#[test]
+fn a_cluster_that_accepts_an_unknown_field_overrules_the_built_in_schema() {
+    let route = ROUTE.replace("subset: blue", "newField: 1");
+    let with = |dry_run| {
+        let dry_runs = [(Id::new("VirtualService", "shop", "cart"), dry_run)].into();
+        laid_over(Cluster { dry_runs, ..holding(&[SERVICE]) }, &[&route])
+    };
+    assert_eq!(with(DryRun::Accepted).entries, []);
+    assert_eq!(codes(&with(DryRun::Skipped("it is down".into()))), ["IST0106"]);
 }
 
 #[test]
@@ -153,6 +209,13 @@ fn a_misspelt_istio_kind_does_not_pass_as_checked() {
     let report = offline(&[], &[&ROUTE.replace("VirtualService", "Virtualservice")]);
     assert_eq!((codes(&report), report.istio_objects), (vec!["UnknownKind"], 0));
     assert!(report.entries[0].message.ends_with("did you mean VirtualService?"), "{report:?}");
+}
+
+#[test]
+fn a_misspelt_service_kind_and_a_name_that_kubernetes_refuses_are_reported() {
+    let report =
+        offline(&[], &[&SERVICE.replace("Service", "SERVICE"), &RULE.replace("name: cart", "name: Cart")]);
+    assert_eq!(codes(&report), ["UnknownKind", "IST0106", "IST0174"]);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! What a resource names, and what a listener binds.
 
 use rollcall::{
-    resource::{Resource, ResourceType},
-    xdsconfig,
+    model::resource::{Resource, ResourceType},
+    validation::xdsconfig,
 };
 use serde_json::{Value as Json, json};
 
-use crate::{MANAGER, TYPED_STRUCT, cluster, filtered, fixture_resources, listener, valid, with};
+use crate::check::{MANAGER, TYPED_STRUCT, cluster, filtered, fixture_resources, listener, valid, with};
 
 const NOTHING: [&str; 0] = [];
 
@@ -133,4 +133,29 @@ fn a_reference_is_missing_only_if_nobody_supplies_it() {
         ("MissingReference", false, "spec.resources[2]")
     );
     assert!(warning.cause.contains("Cluster \"orders\""), "{warning}");
+}
+
+#[test]
+fn an_extension_config_is_optional_only_if_every_filter_applies_its_default_at_once() {
+    const LUA: &str = "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua";
+    let filter = |has_default: bool, at_once: bool| {
+        json!({"name": "hook", "config_discovery": {
+            "config_source": {"ads": {}},
+            "type_urls": [LUA],
+            "default_config": has_default.then(|| json!({"@type": LUA})),
+            "apply_default_config_without_warming": at_once,
+        }})
+    };
+    for (filters, missing) in [
+        (vec![filter(true, true)], 0),
+        (vec![filter(true, false)], 1),
+        (vec![filter(false, true)], 1),
+        (vec![filter(false, false), filter(true, true)], 1),
+    ] {
+        let manager =
+            json!({"@type": MANAGER, "stat_prefix": "s", "route_config": {}, "http_filters": filters});
+        let resource = valid(&filtered(&manager));
+        assert_eq!(named(&resource), ["Extension hook"]);
+        assert_eq!(xdsconfig::missing_references([&resource], |_| false).len(), missing, "{manager}");
+    }
 }

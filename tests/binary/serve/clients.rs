@@ -14,13 +14,15 @@ use envoy_types::pb::envoy::service::discovery::v3::{
     aggregated_discovery_service_client::AggregatedDiscoveryServiceClient,
 };
 use futures::{StreamExt, stream};
-use rollcall::{ads::Protocol::Delta, resource::ResourceType, sim};
+use rollcall::{
+    model::resource::{Protocol::Delta, ResourceType},
+    sim,
+};
 use tonic::{Code, Status};
 
 use crate::{
-    RUNTIME, Served,
+    serve::{RUNTIME, Served, yaml},
     support::{eventually, get, http_as},
-    yaml,
 };
 
 fn request() -> DiscoveryRequest {
@@ -147,7 +149,7 @@ fn names_that_pile_up_unanswered_are_held_to_their_rate() {
 
 #[test]
 fn an_unknown_type_is_logged_once_and_the_stream_goes_on() {
-    let served = Served::start(&[], "--log-format json");
+    let served = Served::start(&[("x.yaml", crate::serve::yaml("x", &["x"]))], "--log-format json");
     let unknown =
         DiscoveryRequest { type_url: "type.googleapis.com/shop.Widget\u{1b}[2J".into(), ..request() };
     assert_eq!(

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
+    model::resource::Protocol::{Delta, StateOfTheWorld},
     sim::{Fault, client::Pace},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Served,
+    serve::{Served, yaml},
     support::{
         free_port,
         process::{Process, rollcall, run},
     },
-    yaml,
 };
 
 #[test]
@@ -69,7 +68,7 @@ fn wait_straight_after_a_save_is_never_satisfied_by_the_generation_before() {
     for edit in 1..10 {
         served.write("x.yaml", yaml("x", &[&format!("c{edit}")]));
         served.server.ask("wait xds/x --timeout 60s").ok();
-        assert!(crate::has_cluster(&proxy, &format!("c{edit}")));
+        assert!(crate::serve::has_cluster(&proxy, &format!("c{edit}")));
     }
 }
 
@@ -144,7 +143,8 @@ fn mistakes_exit_with_one_and_say_what_to_do() {
         ),
         ("serve --dir examples --xds-addr 0.0.0.0:0".to_owned(), "--insecure=xds"),
         ("status".to_owned(), "add --server"),
-        (format!("wait xds/x --server 127.0.0.1:{}", free_port()), "is `rollcall serve` running"),
+        (format!("status --timeout 0s --server 127.0.0.1:{}", free_port()), "is `rollcall serve` running"),
+        ("wait xds/x --ignore-not-found".to_owned(), "goes with --for delete"),
         ("wait xds/x --for delete".to_owned(), "add --server"),
         ("wait xds/x --threshold 99".to_owned(), "such as 0.99"),
         ("wait xds/x --timeout 30".to_owned(), "such as 500ms"),
@@ -157,8 +157,9 @@ fn mistakes_exit_with_one_and_say_what_to_do() {
 #[test]
 fn every_command_has_help_with_an_example_and_completions() {
     let completions = run(&mut rollcall("completions bash"), "").ok();
-    let documented: Vec<_> =
-        include_str!("../../docs/cli.md").split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+    let documented: Vec<_> = include_str!("../../../docs/reference/cli.md")
+        .split(|c: char| !c.is_alphanumeric() && c != '-')
+        .collect();
     for command in
         ["serve", "status", "proxies", "wait", "check", "bootstrap", "crd", "clean", "completions", "demo"]
     {
@@ -169,8 +170,8 @@ fn every_command_has_help_with_an_example_and_completions() {
             .filter_map(|line| line.split_whitespace().take(2).find(|word| word.starts_with("--")));
         for flag in flags.filter(|flag| *flag != "--help") {
             assert!(
-                documented.contains(&flag.trim_end_matches([',', '.'])),
-                "docs/cli.md lacks {command} {flag}"
+                documented.contains(&flag.split([',', '.', '[']).next().unwrap()),
+                "docs/reference/cli.md lacks {command} {flag}"
             );
         }
     }
@@ -178,7 +179,7 @@ fn every_command_has_help_with_an_example_and_completions() {
 
 #[test]
 fn the_charts_crd_is_the_one_that_the_binary_prints() {
-    let stored = include_str!("../../charts/rollcall/files/xdsconfigs.yaml");
+    let stored = include_str!("../../../charts/rollcall/files/xdsconfigs.yaml");
     assert!(
         run(&mut rollcall("crd"), "").ok() == stored,
         "run: cargo run -- crd > charts/rollcall/files/xdsconfigs.yaml"

@@ -13,22 +13,22 @@ use envoy_types::pb::envoy::{
 use futures::TryStreamExt;
 use prost::Message as _;
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
+    model::resource::Protocol::{Delta, StateOfTheWorld},
+    sim,
     sim::{
-        self, Proxy,
+        Proxy,
         client::{Client, Pace},
     },
 };
 use tonic::Code;
 
 use crate::{
-    RUNTIME, Served,
+    serve::{RUNTIME, Served, yaml},
     support::{
         config::{cluster, listener, object, refused_cluster, routes, with},
         csds::{connect, fetch, statuses},
         until,
     },
-    yaml,
 };
 
 fn await_statuses(served: &Served, expected: &[&str]) -> ClientStatusResponse {

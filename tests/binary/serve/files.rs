@@ -6,14 +6,13 @@ use std::{
     os::unix::fs::symlink,
 };
 
-use rollcall::ads::Protocol::{Delta, StateOfTheWorld};
+use rollcall::model::resource::Protocol::{Delta, StateOfTheWorld};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Served, has_cluster,
+    serve::{Served, has_cluster, yaml},
     support::{config::*, eventually, until},
-    yaml,
 };
 
 #[test]
@@ -149,11 +148,13 @@ fn an_object_keeps_its_identity_when_its_file_moves_and_goes_when_that_is_delete
 }
 
 #[test]
-fn neither_a_restart_with_a_broken_file_nor_a_lost_directory_empties_a_proxy() {
-    let mut served = Served::start(&[("x.yaml", yaml("x", &["a"])), ("y.yaml", yaml("y", &["b"]))], "");
+fn neither_a_restart_with_a_broken_file_and_no_state_nor_a_lost_directory_empties_a_proxy() {
+    let mut served =
+        Served::start(&[("x.yaml", yaml("x", &["a"])), ("y.yaml", yaml("y", &["b"]))], "--patience 3s");
     let proxies = [served.proxy("sotw", StateOfTheWorld), served.proxy("delta", Delta)];
     served.server.await_verdict("x", "1 UpToDate: 2/2");
     served.server.stop();
+    fs::remove_dir_all(served.state()).unwrap();
     served.write("x.yaml", "apiVersion: [");
     served.server.start_again();
     until(

@@ -3,19 +3,18 @@
 use std::{fs, net::TcpStream};
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
+    model::resource::Protocol::{Delta, StateOfTheWorld},
     sim::client::Pace,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Served, has_cluster,
+    serve::{Served, has_cluster, yaml},
     support::{
         config::{cluster, object, refused_cluster},
         gate::{answer, ask, is_waiting},
         send, until,
     },
-    yaml,
 };
 
 fn gate(served: &Served, what: &str) -> (u16, Value) {
@@ -103,7 +102,7 @@ fn the_gate_says_what_is_wrong_with_a_parameter() {
         ("threshold=NaN", "above 0"),
         ("timeout=30", "with its unit"),
         ("timeout=11m", "at most 10m"),
-        ("treshold=0.5", "are threshold and timeout"),
+        ("treshold=0.5", "are strict, threshold and timeout"),
     ] {
         let (status, failure) = gate(&served, &format!("x?{query}"));
         assert!(status == 400 && failure["message"].as_str().unwrap().contains(advice), "{query}: {failure}");

@@ -1,4 +1,4 @@
-//! The limits of docs/limits.md that guard memory. Every server in this crate runs under a cap.
+//! The limits of docs/reference/limits.md that guard memory. Every server in this crate runs under a cap.
 
 use std::{
     convert::Infallible,
@@ -15,10 +15,12 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use prost::{Message, encoding};
 use rollcall::{
-    ads::Protocol::Delta,
-    proto::report::{Hello, ReportRequest},
-    resource::ResourceType,
-    sim::{self, Ask},
+    model::{
+        proto::report::{Hello, ReportRequest},
+        resource::{Protocol::Delta, ResourceType},
+    },
+    sim,
+    sim::Ask,
 };
 use serde_json::json;
 use tokio::time::timeout;
@@ -30,13 +32,12 @@ use tonic::{
 use tower::ServiceExt;
 
 use crate::{
-    RUNTIME, Served,
+    serve::{RUNTIME, Served, yaml},
     support::{
         PATIENCE, get,
         process::{Server, capped_rollcall, run},
         until,
     },
-    yaml,
 };
 
 const WHOLE: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
+    model::resource::Protocol::{Delta, StateOfTheWorld},
+    sim,
     sim::{
-        self, Fault, Proxy,
+        Fault, Proxy,
         client::{Client, Pace},
     },
 };
 use serde_json::{Value, json};
 
 use crate::{
-    RUNTIME, Served,
+    serve::{RUNTIME, Served, yaml},
     support::{
         get, http_as,
         process::{rollcall, run},
         until,
     },
-    yaml,
 };
 
 const ODD: &str = "a b+%2F?#/..\u{1b}[2J";
@@ -65,7 +65,7 @@ shop/web                        ads      UpToDate   0         0         0
 ";
     assert_eq!(served.server.ask("proxies").ok(), table);
     let listed: Value = serde_json::from_str(&served.server.ask("-n shop proxies -o json").ok()).unwrap();
-    let expected = json!({"id": "shop/web", "sources": ["ads"], "connected": true, "state": "UpToDate", "pending": 0, "blocked": 0, "rejected": 0});
+    let expected = json!({"id": "shop/web", "sources": ["ads"], "connected": true, "state": "UpToDate", "pending": 0, "blocked": 0, "rejected": 0, "draining": 0});
     assert_eq!(listed, json!([expected]));
 
     let details = r"Proxy:    default/a b+%2F?#/..\u{1b}[2J

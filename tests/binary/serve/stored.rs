@@ -6,21 +6,30 @@ use std::{
 };
 
 use axum::{Json, Router, http::StatusCode, response::IntoResponse};
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use parking_lot::Mutex;
 use rollcall::{
-    ads::{self, Generation, Past},
     engine::Engine,
-    envoy::Schema,
-    hub::Hub,
-    object::{Meta, Name, XDS_CONFIG},
-    status,
-    store::revisions::format,
-    xdsconfig::Validated,
+    model::{
+        generation::Generation,
+        object::{Meta, Name, XDS_CONFIG},
+        resource::Digest,
+    },
+    rollout::writes,
+    server::{shared_engine::SharedEngine, status_writer, store::revisions::format},
+    sources::{
+        ads,
+        ads::{KeptGeneration, Marks, Past},
+    },
+    validation::{envoy::Schema, xdsconfig::Validated},
 };
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::{RUNTIME, support::until};
+use crate::{
+    serve::RUNTIME,
+    support::{config::runtime, until},
+};
 
 /// As the first release writes it. Never change this: add another beside it.
 fn revision_in_format_1() -> Value {
@@ -45,19 +54,114 @@ fn revision_in_format_1() -> Value {
     })
 }
 
+/// The same content in format 2, as a revision and its part. Never change this either.
+fn revision_in_format_2() -> [Value; 2] {
+    let part = "xdsconfig-1234-7-a887ad9111a26c72cb522ca85d9b3fd2-part2";
+    [
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": "ControllerRevision",
+            "metadata": {
+                "name": "xdsconfig-1234-7",
+                "labels": {
+                    "app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/uid": "1234", "rollcall.dev/converged": "false",
+                    "rollcall.dev/accepted": "false", "rollcall.dev/held-up": "true", "rollcall.dev/draining": "true",
+                },
+                "annotations": {"rollcall.dev/parts": part, "rollcall.dev/order": "9"},
+            },
+            "revision": 7,
+            "data": {"format": 2, "gzip": "H4sIAAAAAAACAy2OzarCMBCFX0XOukTlLi4UXIggCL6BuBjnjmk1zYQkrUjpu98Enc2c880PZwZHoSx/aLe/m281uGscKBfWwNMgaMGd8FPHjA9Jgbji1GkoKErSMbIk"},
+        }),
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": "ControllerRevision",
+            "metadata": {"name": part, "labels": {"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/uid": "1234"}},
+            "revision": 7,
+            "data": {"format": 2, "gzip": "tJcZ+R3qrDZjVa0TCn0yrMNa/KTvovy9t4bdmLJEM/2Yw0eWVxO5sV4f7PFxsvsdlmuDJE44a0Q7owTj7kw3calaCqFsv+SGZWnwouh7b2sO0OrrcF3+AUx1LnToAAAA"},
+        }),
+    ]
+}
+
+#[test]
+fn format_2_is_read_whole_or_not_at_all() {
+    let schema = Schema::load(&[]).unwrap();
+    let first = format::decode(&schema, &serde_json::from_value(revision_in_format_1()).unwrap(), &[]);
+    let [revision, mut part]: [ControllerRevision; 2] =
+        revision_in_format_2().map(|it| serde_json::from_value(it).unwrap());
+    let stored = format::decode(&schema, &revision, std::slice::from_ref(&part)).unwrap();
+    let marks = Marks { held_up: true, draining: true, ..Marks::default() };
+    assert_eq!(stored.generations, [(first.unwrap().generations.remove(0).0, marks)]);
+    assert_eq!((&*stored.name.to_string(), stored.created), ("XdsConfig shop/checkout", 1_700_000_000));
+    assert_eq!(
+        (format::outline(&revision.metadata).unwrap().order, format::outline(&part.metadata)),
+        (9, None)
+    );
+
+    let error = |parts: &[_]| format::decode(&schema, &revision, parts).unwrap_err().to_string();
+    assert!(error(&[]).ends_with("part2 is missing"));
+    part.data.as_mut().unwrap().0["gzip"] = "AAAA".into();
+    assert_eq!(error(&[part]), "its data is damaged");
+}
+
+#[test]
+fn content_that_does_not_compress_is_cut_into_objects_that_fit() {
+    let (schema, mut rng) = (Schema::load(&[]).unwrap(), fastrand::Rng::with_seed(1));
+    let noise: String = std::iter::repeat_with(|| rng.alphanumeric()).take(2 << 20).collect();
+    let validated = Validated::new(&schema, 1, &json!({"resources": [runtime("layer", &noise)]}));
+    let (mut engine, now) = (Engine::new(ads::Settings::default(), None, true), Instant::now());
+    let name = Name { kind: &XDS_CONFIG, namespace: "shop".into(), name: "x".into() };
+    engine.put_config(Meta::new(name, "1234".into(), 1, 0), validated, Past::default(), now);
+    engine.publish(now, "");
+    let last_good = engine.take_last_good_updates().remove("1234").unwrap();
+
+    let mut objects = format::encode_for_cluster("1234", &last_good, &last_good.generations[0], 1);
+    assert!(objects.len() == 3 && objects.iter().all(|it| json!(it).to_string().len() < 1030 << 10));
+    let revision = objects.pop().unwrap();
+    let stored = format::decode(&schema, &revision, &objects).unwrap();
+    let is_same = stored.generations == [last_good.generations[0].to_past()];
+    assert!(is_same);
+}
+
 #[test]
 fn a_stored_generation_is_read_whole_without_validation_and_written_the_same() {
     let revision = serde_json::from_value(revision_in_format_1()).unwrap();
-    let stored = format::decode(&Schema::load(&[]).unwrap(), &revision).unwrap();
-    assert_eq!(stored.content.resources[0].key.to_string(), r#"Cluster "c""#);
+    let stored = format::decode(&Schema::load(&[]).unwrap(), &revision, &[]).unwrap();
+    let (content, marks) = &stored.generations[0];
+    assert_eq!((&*content.resources[0].key.to_string(), *marks), (r#"Cluster "c""#, Marks::CONVERGED));
 
     let (mut engine, now) = (Engine::new(ads::Settings::default(), None, true), Instant::now());
-    let meta = Meta::new(stored.name, stored.uid, stored.content.generation, stored.created);
-    engine.put_config(meta, stored.content.into(), Past::default(), now);
+    let (meta, validated, _) = stored.into_object();
+    engine.put_config(meta, validated, Past::default(), now);
     engine.publish(now, "");
-    let keepsake = engine.take_keepsakes().remove("1234").unwrap();
-    let good = ads::LastGood { converged: stored.converged, ..keepsake.good.clone().unwrap() };
-    assert_eq!(json!(format::encode("1234", &keepsake, &good)), revision_in_format_1());
+    let last_good = engine.take_last_good_updates().remove("1234").unwrap();
+    let kept = KeptGeneration { marks: Marks::CONVERGED, ..last_good.generations[0].clone() };
+    let mut expected = revision_in_format_1();
+    for (label, value) in [("accepted", "true"), ("held-up", "false"), ("draining", "false")] {
+        expected["metadata"]["labels"][format!("rollcall.dev/{label}")] = value.into();
+    }
+    assert_eq!(json!(format::encode_for_cluster("1234", &last_good, &kept, 7)), json!([expected]));
+}
+
+#[test]
+fn a_stored_generation_that_is_never_delivered_stays_served_and_is_not_true() {
+    let schema = Schema::load(&[]).unwrap();
+    let mut stored =
+        format::decode(&schema, &serde_json::from_value(revision_in_format_1()).unwrap(), &[]).unwrap();
+    let cluster =
+        json!({"@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster", "name": "rollcall-xds"});
+    let spec = json!({"resources": [cluster]});
+    let meta = Meta::new(stored.name.clone(), stored.uid.clone(), 7, stored.created);
+    let meta = Meta { spec_digest: Digest::of_json(&spec), ..meta };
+    let validated = stored.reuse_or(&meta, || Validated::new(&schema, 7, &spec));
+
+    let (mut engine, now) = (Engine::new(ads::Settings::default(), None, true), Instant::now());
+    engine.put_config(meta, validated, stored.clone().into_past(), now);
+    engine.settle(now);
+    engine.publish(now, "");
+    let view = engine.brief(&stored.name).unwrap();
+    let message = view.reconciled().unwrap().message;
+    assert!(message.ends_with("Generation 7 is invalid, and is served as it was stored."), "{message}");
+    assert!(engine.ads().serving(engine.find(&stored.name).unwrap()).is_some());
 }
 
 #[test]
@@ -73,9 +177,9 @@ fn the_writer_waits_out_retry_after() {
             Json(json!({"metadata": {"resourceVersion": "2"}, "status": patch["status"]})).into_response()
         }
     };
-    let settings = status::Settings::default();
-    let hub = Hub::new(Engine::new(ads::Settings::default(), Some(&settings), false));
-    hub.update(|engine, now| {
+    let settings = writes::Settings::default();
+    let shared = SharedEngine::new(Engine::new(ads::Settings::default(), Some(&settings), false));
+    shared.update(|engine, now| {
         let name = Name { kind: &XDS_CONFIG, namespace: "shop".into(), name: "x".into() };
         let meta = Meta { resource_version: Some("1".into()), ..Meta::new(name, "uid".into(), 1, 0) };
         let generation = Generation::Invalid { selector: kube::core::Selector::default() };
@@ -98,9 +202,9 @@ fn the_writer_waits_out_retry_after() {
             axum::serve(listener, Router::new().route(route, axum::routing::patch(answer))).into_future(),
         );
         let client = kube::Client::new(tower::Layer::layer(&base, client), "default");
-        tokio::spawn(status::writer::run(hub.clone(), client, settings, CancellationToken::new()));
+        tokio::spawn(status_writer::run(shared.clone(), client, settings, CancellationToken::new()));
     });
-    let metrics = || hub.read(|engine, now| hub.metrics.render(engine, now));
+    let metrics = || shared.render_metrics();
     assert!(
         until("the write", metrics, |text| text.contains("{result=\"ok\"} 1"))
             .contains("{result=\"throttled\"} 1")

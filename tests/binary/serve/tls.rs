@@ -11,13 +11,16 @@ use envoy_types::pb::envoy::service::discovery::v3::{
     aggregated_discovery_service_client::AggregatedDiscoveryServiceClient,
 };
 use futures::{StreamExt, stream};
-use rollcall::{ads::Protocol::Delta, resource::ResourceType, sim};
+use rollcall::{
+    model::resource::{Protocol::Delta, ResourceType},
+    sim,
+};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use crate::{
-    RUNTIME, Served,
+    serve::{RUNTIME, Served},
     support::{
         PATIENCE,
         config::{cluster, object, with},
@@ -178,9 +181,8 @@ fn new_files_are_used_without_dropping_a_stream_and_bad_ones_are_not() {
 #[test]
 fn pem_is_read_as_people_save_it() {
     let ca = Ca::generate();
-    let saves: [fn(&str) -> Vec<u8>; 5] = [
-        |pem| format!("\u{feff}{}", pem.replace('\n', "\r\n")).into(),
-        |pem| format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    let saves: [fn(&str) -> Vec<u8>; 4] = [
+        |pem| pem.replace('\n', "\r\n").into(),
         |pem| format!("  {}", pem.replace('\n', " \n    ")).into(),
         |pem| pem.replace("-----\n-----", "----------").trim_end().into(),
         |pem| format!("Bag Attributes\n    friendlyName: caf\u{e9}\nsubject=CN = x\n{pem}\n\n").into(),
@@ -192,6 +194,18 @@ fn pem_is_read_as_people_save_it() {
         }
         fs::write(volume.path("ca.crt"), save(&(Ca::generate().pem() + &ca.pem()))).unwrap();
         Stream::open(&serve(&volume.flags()), &ca, Some(&ca.proxy("default")), "").unwrap();
+    }
+}
+
+#[test]
+fn pem_with_a_byte_order_mark_is_refused_by_name() {
+    let (marked, file) =
+        (format!("\u{feff}{}", Ca::generate().pem()), tempfile::NamedTempFile::new().unwrap());
+    let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [marked.as_bytes(), &utf16] {
+        fs::write(&file, saved).unwrap();
+        let error = rollcall::server::auth::pem::read(file.path()).unwrap_err();
+        assert_eq!(error.to_string(), "it must be saved as UTF-8 without a byte-order mark");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{NOTHING, faults, labelled, manifest, pod, service};
+use crate::analysis::{NOTHING, faults, labelled, manifest, pod, service};
 
 const EMPTY: [&str; 1] = ["IST0173 spec.subsets[0]"];
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{NOTHING, faults, manifest, pod};
+use crate::analysis::{NOTHING, faults, manifest, pod};
 
 fn gateway(place: &str, port: u32, host: &str) -> Json {
     manifest(

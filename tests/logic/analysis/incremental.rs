@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use rollcall::analysis::Analysis;
+use rollcall::validation::analysis::Analysis;
 use serde_json::{Value as Json, json};
 
-use crate::{analysed, annotated, labelled, manifest, pod, read, route, service};
+use crate::analysis::{analysed, annotated, labelled, manifest, pod, read, route, service};
 
 const NAMESPACES: [&str; 3] = ["shop", "bank", "mesh-root"];
 const HOSTS: [&str; 8] =
@@ -159,7 +159,7 @@ fn a_service_edit_repeats_only_the_analyzers_that_looked_for_its_host() {
     let mut analysis = estate();
     analysis.apply(read(&service("app-7", &[80, 81])));
     let examined = analysis.examine();
-    assert_eq!((examined.runs, examined.changed), (2, vec![read(&route("app-7", json!({}))).id]));
+    assert_eq!((examined.runs, examined.changed), (3, vec![read(&route("app-7", json!({}))).id]));
 }
 
 #[test]
@@ -168,6 +168,18 @@ fn pods_come_and_go_unexamined_while_a_shared_label_keeps_some_pod() {
     analysis.apply(read(&pod("extra", json!({"app": "new", "track": "blue"}))));
     analysis.remove(&read(&pod("app-0", json!({}))).id);
     assert_eq!(analysis.examine().runs, 0);
+}
+
+#[test]
+fn a_new_version_of_a_gateway_repeats_no_analyzer_of_its_routes() {
+    let mut analysis = estate();
+    analysis.apply(read(&manifest("Gateway", "edge", json!({"selector": {"app": "edge"}}))));
+    let mut bound = route("app-7", json!({"host": "app-7", "subset": "blue"}));
+    (bound["spec"]["hosts"], bound["spec"]["gateways"]) = (json!(["x.test"]), json!(["edge"]));
+    analysis.apply(read(&bound));
+    analysis.examine();
+    analysis.apply(read(&pod("edge-2", json!({"app": "edge", "version": "2"}))));
+    assert_eq!(analysis.examine().runs, 1, "only the check of the Gateway's ports should run");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{NOTHING, annotated, assert_says, faults, labelled, manifest, pod};
+use crate::analysis::{NOTHING, annotated, assert_says, faults, labelled, manifest, pod};
 
 fn selecting(kind: &str, place: &str, labels: &Json) -> Json {
     let spec = if kind == "Sidecar" {

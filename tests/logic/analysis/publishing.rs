@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use rollcall::analysis::Publisher;
+use rollcall::validation::analysis::Publisher;
 use serde_json::{Value as Json, json};
 
-use crate::{manifest, pod, read, route, service};
+use crate::analysis::{manifest, pod, read, route, service};
 
 const PATIENCE: u64 = 30;
 
@@ -16,7 +16,10 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        Self { publisher: Publisher::new("mesh-root", Duration::from_secs(PATIENCE)), start: Instant::now() }
+        Self {
+            publisher: Publisher::new("mesh-root", "cluster.local", Duration::from_secs(PATIENCE)),
+            start: Instant::now(),
+        }
     }
 
     /// Applies `manifests`, and gives the generation and number of findings of each outcome.
@@ -86,7 +89,7 @@ fn a_new_generation_keeps_a_finding_that_has_stood_its_time() {
 #[test]
 fn a_finding_that_the_status_already_shows_survives_a_restart() {
     let mut shown = sidecar();
-    let message = crate::findings(&shown, &[])[0].to_string();
+    let message = crate::analysis::findings(&shown, &[])[0].to_string();
     shown["status"] =
         json!({"conditions": [{"type": "PassedValidation", "status": "False", "message": message}]});
     assert_eq!(Rig::new().at(0, &[shown]), [(1, 1)]);

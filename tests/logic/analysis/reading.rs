@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{NOTHING, annotated, faults, findings, manifest, route};
+use crate::analysis::{NOTHING, annotated, faults, findings, manifest, route};
 
 #[test]
 fn the_suppress_annotation_drops_the_codes_that_it_lists() {

@@ -2,13 +2,20 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::{NOTHING, annotated, assert_says, faults, manifest, route, service};
+use crate::analysis::{NOTHING, annotated, assert_says, faults, manifest, route, service};
 
 const NO_HOST: [&str; 1] = ["IST0101 spec.http[0].route[0].destination.host"];
 const NO_SUBSET: [&str; 1] = ["IST0101 spec.http[0].route[0].destination.subset"];
 
+/// Unlike a bare `route`, it has a host, and so is not a delegate.
+fn hosted(destination: Json) -> Json {
+    let mut web = route("web", destination);
+    web["spec"]["hosts"] = json!(["web.test"]);
+    web
+}
+
 fn to(host: &str) -> Json {
-    route("web", json!({"host": host}))
+    hosted(json!({"host": host}))
 }
 
 fn routes(place: &str, spec: Json) -> Json {
@@ -36,23 +43,25 @@ fn a_service_must_be_exported_to_where_the_route_applies() {
 }
 
 #[test]
-fn a_visible_wildcard_service_entry_covers_the_hosts_below_it() {
-    let entry = |exports| {
-        [manifest("ServiceEntry", "bank/apis", json!({"hosts": ["*.api.test"], "exportTo": [exports]}))]
-    };
-    assert_eq!(faults(&to("eu.maps.api.test"), &entry("*")), NOTHING);
-    assert_eq!(faults(&to("api.test"), &entry("*")), NO_HOST);
-    assert_eq!(faults(&to("maps.api.test"), &entry(".")), NO_HOST);
+fn a_wildcard_service_entry_is_a_destination_only_as_a_whole() {
+    let entry = [manifest("ServiceEntry", "bank/apis", json!({"hosts": ["*.api.test"]}))];
+    assert_eq!(faults(&to("*.api.test"), &entry), NOTHING);
+    assert_says(&to("maps.api.test"), &entry, r#"one cluster for all of "*.api.test""#);
 }
 
 #[test]
-fn a_service_with_several_ports_needs_one_of_them_named() {
-    let cart = [service("cart", &[80, 9090])];
-    let on = |port: u32| route("web", json!({"host": "cart", "port": {"number": port}}));
+fn a_destination_needs_the_port_that_is_named_or_else_the_one_that_was_called() {
+    let cart = [service("cart", &[8080, 9090])];
+    let on = |port: u32| hosted(json!({"host": "cart", "port": {"number": port}}));
     assert_eq!(faults(&on(9090), &cart), NOTHING);
     assert_eq!(faults(&on(81), &cart), ["IST0101 spec.http[0].route[0].destination.port"]);
     assert_eq!(faults(&to("cart"), &cart), ["IST0112 spec.http[0].route[0].destination"]);
-    assert_says(&to("cart"), &cart, "one of 80, 9090");
+    assert_says(
+        &to("cart"),
+        &cart,
+        "port 80 keeps that port, which \"cart\" lacks; set port.number to one of 8080, 9090",
+    );
+    assert_eq!(faults(&to("cart"), &[service("cart", &[80, 9090])]), NOTHING);
 }
 
 #[test]
@@ -71,7 +80,7 @@ fn mirrors_and_tls_and_tcp_routes_are_checked_too() {
 
 #[test]
 fn a_subset_needs_a_visible_destination_rule_for_its_host() {
-    let web = route("web", json!({"host": "cart", "subset": "blue"}));
+    let web = hosted(json!({"host": "cart", "subset": "blue"}));
     let with = |place, host: &str, subset: &str, exports: &str| {
         let spec = json!({"host": host, "subsets": [{"name": subset}], "exportTo": [exports]});
         [service("cart", &[80]), manifest("DestinationRule", place, spec)]
@@ -90,9 +99,9 @@ fn a_gateways_routes_may_use_a_rule_that_is_private_to_the_root_namespace() {
     let others = [
         service("cart", &[80]),
         manifest("DestinationRule", "mesh-root/cart", spec),
-        manifest("Gateway", "edge", json!({})),
+        manifest("Gateway", "edge", json!({"servers": [{"hosts": ["*"]}]})),
     ];
-    let mut web = route("web", json!({"host": "cart", "subset": "blue"}));
+    let mut web = hosted(json!({"host": "cart", "subset": "blue"}));
     assert_eq!(faults(&web, &others), NO_SUBSET);
     web["spec"]["gateways"] = json!(["edge"]);
     assert_eq!(faults(&web, &others), NOTHING);
@@ -118,7 +127,7 @@ fn two_routes_for_sidecars_conflict_where_both_are_visible() {
     };
     assert!(conflict(claim("a", "cart", "*"), claim("bank/b", "cart.shop.svc.cluster.local", "*")));
     assert!(conflict(claim("a", "x.test", "."), claim("bank/b", "x.test", "shop")));
-    assert!(conflict(claim("a", "a.x.test", "."), claim("bank/b", "*.test", "*")));
+    assert!(!conflict(claim("a", "a.x.test", "."), claim("bank/b", "*.test", "*")));
     assert!(!conflict(claim("a", "a.x.test", "*"), claim("bank/b", "*.test", "*")));
     assert!(!conflict(claim("a", "x.test", "."), claim("bank/b", "x.test", ".")));
     assert!(!conflict(claim("a", "cart", "*"), claim("bank/b", "cart", "*")));

@@ -11,12 +11,15 @@ use axum::{
 };
 use futures::stream;
 use parking_lot::Mutex;
-use rollcall::analysis::watch::{self, Input, Settings};
+use rollcall::server::istio::{
+    analysis,
+    analysis::{Input, Settings},
+};
 use serde_json::{Value as Json, json};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{manifest, pod, route, service};
+use crate::analysis::{manifest, pod, route, service};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -56,7 +59,7 @@ async fn answer(
 struct Rig {
     server: Arc<Mutex<Server>>,
     inputs: mpsc::Sender<Input>,
-    outcomes: mpsc::Receiver<watch::Outcome>,
+    outcomes: mpsc::Receiver<analysis::Outcome>,
 }
 
 impl Rig {
@@ -65,9 +68,13 @@ impl Rig {
         let server = Arc::new(Mutex::new(Server { objects, ..Server::default() }));
         let router = Router::new().route("/api/v1/{plural}", get(answer)).with_state(Arc::clone(&server));
         let ((inputs, received), (published, outcomes)) = (mpsc::channel(8), mpsc::channel(8));
-        let settings = Settings { istio_namespace: "mesh-root".into(), patience: PATIENCE };
+        let settings = Settings {
+            istio_namespace: "mesh-root".into(),
+            cluster_domain: "cluster.local".into(),
+            patience: PATIENCE,
+        };
         let publish = move |outcome| published.try_send(outcome).unwrap();
-        tokio::spawn(watch::run(kube::Client::new(router, "default"), settings, received, publish));
+        tokio::spawn(analysis::run(kube::Client::new(router, "default"), settings, received, publish));
         Self { server, inputs, outcomes }
     }
 
@@ -131,4 +138,16 @@ async fn deleting_an_istio_object_changes_the_outcome_of_those_that_used_it() {
     assert_eq!([rig.next(PATIENCE).await, rig.next(PATIENCE).await], [Some(vec![]), Some(vec![])]);
     rig.send([Input::Delete { kind: "ServiceEntry".into(), namespace: "shop".into(), name: "cart".into() }]);
     assert_eq!(rig.next(PATIENCE).await, Some(vec!["IST0101"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_object_is_checked_on_its_own_too_but_may_have_fields_of_a_later_release() {
+    let mut rig = Rig::start(Vec::new(), Vec::new());
+    let patch =
+        json!({"applyTo": "CLUSTER", "patch": {"operation": "MERGE", "value": {"connect_timeout": 5}}});
+    rig.send([
+        Input::Apply(manifest("EnvoyFilter", "web", json!({"configPatches": [patch], "newField": 1}))),
+        Input::Synced,
+    ]);
+    assert_eq!(rig.next(PATIENCE).await, Some(vec!["InvalidDuration"]));
 }

@@ -1,13 +1,15 @@
-//! A bad edit hurts nobody, and is laid at the right door.
+//! A bad edit hurts nobody, and the right object is blamed for it.
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
-    goal::{Goal, Step, Waiter},
-    resource::ResourceType::Cluster,
+    model::resource::{
+        Protocol::{Delta, StateOfTheWorld},
+        ResourceType::Cluster,
+    },
+    rollout::goal::{Goal, Step, Waiter},
     sim::Fault,
 };
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 fn no() -> Fault {
     Fault::Named("no".into())
@@ -183,7 +185,7 @@ fn a_nack_of_an_overtaken_generation_is_not_held_against_the_next() {
 }
 
 #[test]
-fn an_invalid_generation_gives_way_to_the_last_true_one_or_else_the_last_unrefused() {
+fn an_invalid_generation_gives_way_to_the_last_accepted_one_or_else_the_last_unrefused() {
     let mut world = World::new();
     world.put_invalid("never");
     world.put("untried", &[cluster("u", 1)]);
@@ -202,10 +204,10 @@ fn an_invalid_generation_gives_way_to_the_last_true_one_or_else_the_last_unrefus
             "{generation} Invalid: 0/2 proxies up to date. Generation {generation} is invalid and is not served; {rest} is."
         )
     };
-    assert_eq!(world.verdict("x"), invalid(3, "generation 1"));
+    assert_eq!(world.verdict("x"), invalid(3, "generation 2"));
     assert_eq!(world.verdict("untried"), invalid(3, "generation 2"));
     assert_eq!(world.verdict("never"), invalid(1, "no earlier one"));
-    assert!(world.runs(quick, &cluster("c", 1)) && world.runs(quick, &cluster("u", 2)));
+    assert!(world.runs(quick, &cluster("c", 2)) && world.runs(quick, &cluster("u", 2)));
 }
 
 #[test]

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
-    goal::{Goal, Step, Waiter},
-    ledger::Notice,
-    metrics::Metrics,
+    engine::deletions::Absence,
+    model::resource::Protocol::{Delta, StateOfTheWorld},
+    rollout::{
+        goal::{Goal, Step, Waiter},
+        ledger::RolloutEvent,
+    },
+    server::metrics::Metrics,
     sim::Fault,
 };
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 fn judge(world: &mut World, goal: Goal, object: &str) -> Step {
     Waiter::new(goal).judge(world.view(object).as_ref())
@@ -18,7 +21,7 @@ fn judge(world: &mut World, goal: Goal, object: &str) -> Step {
 
 fn gauge(world: &mut World, series: &str) -> Option<String> {
     world.view("any");
-    let text = Metrics::default().render(&world.engine, world.now);
+    let text = Metrics::default().render(&world.engine, &[rollcall::model::source::Source::Ads], world.now);
     text.lines().find_map(|line| Some(line.strip_prefix(series)?.rsplit_once(' ')?.1.to_owned()))
 }
 
@@ -62,8 +65,13 @@ fn only_proxies_that_use_an_object_count_for_it() {
     }
     world.join_as("other/p0", Delta, &[("app", "web")]);
     assert_eq!(world.verdict("used"), "1 UpToDate: 2/2 proxies up to date.");
-    for object in ["unused", "unreferenced", "shop/elsewhere"] {
-        assert_eq!(world.verdict(object), "1 NoProxies: 0/0 proxies up to date.");
+    world.pass(2 * SECOND);
+    for (object, cause) in [
+        ("unused", "The selector matches no proxy that asks for its resources."),
+        ("unreferenced", "None of the proxies that it selects asks for its resources."),
+        ("shop/elsewhere", "No proxy of namespace shop is connected."),
+    ] {
+        assert_eq!(world.verdict(object), format!("1 NoProxies: 0/0 proxies up to date. {cause}"));
     }
     world.expect("rollcall-system/everywhere", "1 UpToDate: 101/101");
     assert!(matches!(judge(&mut world, Goal::default(), "unused"), Step::Waiting(_)));
@@ -148,7 +156,11 @@ fn a_proxy_with_overlapping_streams_counts_once_and_needs_both() {
     world.run();
     world.expect("x", "1 Propagating: 0/1");
     assert_eq!(gauge(&mut world, "rollcall_proxies").unwrap(), "1");
+    // It may have been another proxy's.
     world.disconnect(old);
+    world.pass(9 * SECOND);
+    world.expect("x", "1 Propagating: 0/1");
+    world.pass(SECOND);
     world.expect("x", "1 UpToDate: 1/1");
 }
 
@@ -195,12 +207,12 @@ fn an_object_deleted_in_flight_is_gone_only_when_the_proxy_has_dropped_it() {
         world.delete("x");
         world.run();
         let deletion = Goal { deletion: true, ..Goal::default() };
-        assert!(matches!(judge(&mut world, deletion.clone(), "x"), Step::Waiting(_)));
+        assert!(matches!(judge(&mut world, deletion, "x"), Step::Waiting(_)));
         world.peers[slow].stalled = false;
         while world.step() {
             assert!(world.view("x").is_some() || !world.runs(slow, &cluster("c", 1)));
         }
-        assert!(matches!(judge(&mut world, deletion, "x"), Step::Done(_)));
+        assert_eq!((world.view("x"), world.engine.absence(&name("x"), world.now)), (None, Absence::Deleted));
     }
 }
 
@@ -274,16 +286,16 @@ fn acks_and_convergence_are_timed_once_from_the_edit() {
         world.run();
     }
     world.pass(60 * SECOND);
-    let notices: Vec<_> = world.happenings.iter().map(|happening| happening.notice.clone()).collect();
-    let acked = |seconds| Notice::Acked { after: Duration::from_secs(seconds) };
-    assert_eq!(notices, [acked(1), acked(4), Notice::Converged { after: 4 * SECOND }]);
+    let notices: Vec<_> = world.events.iter().map(|object_event| object_event.event.clone()).collect();
+    let acked = |seconds| RolloutEvent::Acked { after: Duration::from_secs(seconds) };
+    assert_eq!(notices, [acked(1), acked(4), RolloutEvent::Converged { after: 4 * SECOND }]);
 }
 
 #[test]
 fn after_a_start_no_count_is_published_until_the_proxies_are_back_or_patience_ends() {
     for (returning, wait) in [(2, SECOND), (1, 30 * SECOND)] {
         let mut world = World::new();
-        world.engine.ledger.expect_proxies(2, world.now);
+        world.engine.ledger_mut().expect_proxies(2, world.now);
         world.put("x", &[cluster("c", 1)]);
         for n in 0..returning {
             world.join(&format!("p{n}"), Delta);
@@ -309,7 +321,7 @@ fn nothing_is_left_of_departed_proxies_and_deleted_objects() {
     world.delete("x");
     world.pass(10 * SECOND);
     assert_eq!(
-        (world.engine.records().count(), world.engine.ledger.census(), world.engine.deadline()),
+        (world.engine.records().count(), world.engine.ledger().census(), world.engine.deadline()),
         (0, Some(0), None)
     );
 }

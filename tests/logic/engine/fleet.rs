@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use rollcall::{
-    ads::Protocol::{Delta, StateOfTheWorld},
-    ledger::{
-        Doubt,
+    model::resource::Protocol::{Delta, StateOfTheWorld},
+    rollout::ledger::{
+        UnknownReason,
+        fleet::FleetSnapshot,
         query::{State, Summary},
-        roll::Roll,
     },
 };
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 /// Each proxy with its pending, blocked and rejected objects. The list and the proxy's own view, which are
 /// worked out in different ways, must agree.
 fn roll(world: &World) -> Vec<String> {
-    let roll = Roll::new(world.engine.ledger.snapshot());
+    let roll = FleetSnapshot::new(world.engine.ledger().snapshot());
     let line = |summary: &Summary| {
-        assert_eq!(*summary, world.engine.ledger.holdings(&summary.id).unwrap().0);
+        assert_eq!(*summary, world.engine.ledger().holdings(&summary.id).unwrap().0);
         let state = summary.state;
         let gone = if summary.connected { "" } else { " gone" };
         format!("{} {state:?} {}/{}/{}{gone}", summary.id, summary.pending, summary.blocked, summary.rejected)
@@ -64,12 +64,12 @@ fn no_proxy_is_up_to_date_on_an_object_that_its_source_doubts() {
     world.put("x", &[cluster("c", 1)]);
     world.join("a", Delta);
     let id = world.engine.find(&name("x")).unwrap();
-    world.engine.ledger.doubt(id, Some(Doubt::SourceUnavailable("silent".into())));
+    world.engine.ledger_mut().set_unknown(id, Some(UnknownReason::SourceUnavailable("silent".into())));
     assert_eq!(
-        (roll(&world), world.engine.ledger.unsettled()),
+        (roll(&world), world.engine.ledger().unsettled()),
         (vec!["default/a Unknown 0/0/0".to_owned()], 1)
     );
 
-    world.engine.ledger.freeze(id, 1);
-    assert_eq!(world.engine.ledger.holdings("default/a").unwrap().1[0].state, State::UpToDate);
+    world.engine.ledger_mut().freeze(id, 1);
+    assert_eq!(world.engine.ledger().holdings("default/a").unwrap().1[0].state, State::UpToDate);
 }

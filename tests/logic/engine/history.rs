@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rollcall::{
-    ads::{Content, Past, Protocol::Delta},
     engine::history::Curve,
+    model::{generation::Content, resource::Protocol::Delta},
+    sources::ads::{Marks, Past},
 };
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -77,7 +78,10 @@ fn a_restart_draws_no_curve_for_a_rollout_that_it_did_not_see() {
     let mut world = World::new();
     let content =
         Content { generation: 1, resources: vec![compiled(&cluster("c", 1))], ..Content::default() };
-    let (meta, past) = (world.next_meta("x"), Past { good: Some((content.clone(), true)), unknown: false });
+    let (meta, past) = (
+        world.next_meta("x"),
+        Past { generations: vec![(content.clone(), Marks::CONVERGED)], unknown: false },
+    );
     world.engine.put_config(meta, content.into(), past, world.now);
     world.settle();
     curves(&mut world);

@@ -1,6 +1,13 @@
 //! Under any order of events, True means that the proxies have it, and a verdict comes in the end.
+//! No proxy goes back to an older generation, and no route that worked loses its cluster.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+mod events;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use kube::core::Selector;
 use proptest::{
@@ -8,111 +15,41 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use rollcall::{
-    ads::{Content, Generation, LastGood, Past, Protocol},
-    engine::Keepsake,
-    ledger::Standing,
-    resource::{Key, Resource},
+    engine::LastGoodUpdate,
+    model::{
+        generation::{Content, Generation},
+        resource::{Digest, Key, Protocol, Resource, ResourceType},
+    },
+    rollout::ledger::AckState,
+    server::store::Stored,
     sim::Fault,
-    xdsconfig::Validated,
+    sources::ads::{KeptGeneration, Past},
+    validation::xdsconfig::Validated,
 };
-use serde_json::Value;
 
-use crate::{support::config::*, world::*};
+use self::events::{BAD, Event, Front, Spec, events, resources};
+use crate::engine::world::{
+    monitor::{Edit, Edits, Monitor, SHARED},
+    *,
+};
 
 const OBJECTS: [&str; 3] = ["x", "y", "rollcall-system/z"];
 const ZONES: [&str; 3] = ["east", "east", "west"];
 const GRACE: Duration = Duration::from_secs(10);
-/// Resources of this version are refused by name, and those of the next without one.
-const BAD: u8 = 3;
-
-/// Each resource is one of a few, so that edits, reverts and shared names are all common.
-#[derive(Clone, Debug)]
-struct Spec {
-    zone: Option<&'static str>,
-    /// The versions of two clusters and of their endpoints, where there are any.
-    clusters: [Option<(u8, Option<u8>)>; 2],
-    /// The listener's name, and the version and target of its routes.
-    front: Option<(bool, u8, usize)>,
-    /// The version of a cluster whose name every object may claim.
-    contested: Option<u8>,
-}
-
-#[derive(Clone, Debug)]
-enum Event {
-    Edit(usize, Spec),
-    EditInvalidly(usize),
-    Delete(usize),
-    /// Connects or disconnects.
-    Toggle(usize),
-    /// The proxy's process is replaced by an empty one.
-    Restart(usize),
-    /// The server is replaced by one that has only what was stored.
-    Crash,
-    Read(usize),
-    Write(usize),
-    Steps(u8),
-    Pass(u8),
-}
-
-fn version() -> impl Strategy<Value = u8> {
-    prop_oneof![8 => 1..BAD, 1 => BAD..=BAD + 1]
-}
-
-fn event() -> impl Strategy<Value = Event> {
-    use proptest::option::weighted;
-    let cluster = || weighted(0.7, (version(), weighted(0.7, version())));
-    let zone = weighted(0.3, prop::sample::select(&ZONES[1..]));
-    let spec = (
-        zone,
-        [cluster(), cluster()],
-        weighted(0.6, (any::<bool>(), version(), 0..6_usize)),
-        weighted(0.15, 1..BAD),
-    )
-        .prop_map(|(zone, clusters, front, contested)| Spec { zone, clusters, front, contested });
-    prop_oneof![
-        8 => (0..3_usize, spec).prop_map(|(object, spec)| Event::Edit(object, spec)),
-        1 => (0..3_usize).prop_map(Event::EditInvalidly),
-        1 => (0..3_usize).prop_map(Event::Delete),
-        4 => (0..3_usize).prop_map(Event::Toggle),
-        1 => (0..3_usize).prop_map(Event::Restart),
-        1 => Just(Event::Crash),
-        8 => (0..3_usize).prop_map(Event::Read),
-        8 => (0..3_usize).prop_map(Event::Write),
-        6 => (1..20_u8).prop_map(Event::Steps),
-        3 => (1..13_u8).prop_map(Event::Pass),
-    ]
-}
-
-/// The version goes in as a marker that the proxies' judge can find in the bytes.
-fn resources(object: usize, spec: &Spec) -> Vec<Value> {
-    let mark = |resource, path, version| with(resource, path, format!("version-{version}"));
-    let name = |index: usize| format!("c{index}");
-    let mut all = Vec::new();
-    for (at, (version, endpoints_version)) in
-        spec.clusters.iter().enumerate().filter_map(|(at, c)| Some((at, (*c)?)))
-    {
-        let name = name(object * 2 + at);
-        let base = if endpoints_version.is_some() { eds_cluster(&name, 1) } else { cluster(&name, 1) };
-        all.push(mark(base, "alt_stat_name", version));
-        all.extend(endpoints_version.map(|version| {
-            let mut endpoints = endpoints(&name, 1);
-            endpoints["endpoints"][0] = mark(endpoints["endpoints"][0].take(), "locality.region", version);
-            endpoints
-        }));
-    }
-    if let Some((renamed, version, target)) = spec.front {
-        let table = format!("r{object}-{}", target % 2);
-        all.push(listener(&format!("l{object}-{renamed}"), 80 + u16::try_from(object).unwrap(), &table));
-        all.push(mark(routes(&table, &name(target)), "response_headers_to_remove", version));
-    }
-    all.extend(spec.contested.map(|version| mark(cluster("contested", 1), "alt_stat_name", version)));
-    all
-}
+/// A deleted object is served for this long.
+const DELETION_GRACE: Duration = Duration::from_secs(5);
 
 /// An object's present generation, if that is valid.
 struct Wanted {
+    spec_digest: Digest,
     zone: Option<&'static str>,
     resources: BTreeMap<Key, Resource>,
+}
+
+impl Wanted {
+    fn selects(&self, peer: usize) -> bool {
+        self.zone.is_none_or(|zone| zone == ZONES[peer])
+    }
 }
 
 struct Model {
@@ -122,11 +59,20 @@ struct Model {
     converged: [bool; 3],
     /// Whether the proxy's stream is from after that.
     newcomer: [[bool; 3]; 3],
+    /// Whether the proxy was away when that happened.
+    was_away: [[bool; 3]; 3],
     /// How long each proxy has been away.
     away: [Duration; 3],
     /// Whether it has been away for longer than the grace, so that nothing says whose leftovers it has.
     forgotten: [bool; 3],
-    stored: BTreeMap<String, Keepsake>,
+    /// Whether it may run a generation that is not stored: it was halfway through one as its stream ended, or a later one has
+    /// turned True without it.
+    runs_unstored: [bool; 3],
+    stored: BTreeMap<String, LastGoodUpdate>,
+    edits: Edits,
+    /// When each object was deleted, if this run of the server saw that.
+    deleted: [Option<Instant>; 3],
+    monitors: [Monitor; 3],
 }
 
 impl Model {
@@ -136,10 +82,16 @@ impl Model {
             wanted: Default::default(),
             converged: [false; 3],
             newcomer: Default::default(),
+            was_away: Default::default(),
             away: Default::default(),
             forgotten: [false; 3],
+            runs_unstored: [false; 3],
             stored: BTreeMap::new(),
+            edits: Edits::default(),
+            deleted: [None; 3],
+            monitors: Default::default(),
         };
+        model.world.engine.set_configs_loaded();
         for peer in 0..3 {
             model.world.add(&format!("p{peer}"), BOTH[usize::from(delta[peer])], &[("zone", ZONES[peer])]);
             model.replace_process(peer);
@@ -151,6 +103,8 @@ impl Model {
     fn replace_process(&mut self, peer: usize) {
         let proxy = &mut self.world.peers[peer].proxy;
         *proxy = rollcall::sim::Proxy::new(proxy.protocol());
+        proxy.set_drain_time(DRAIN_TIME, self.world.now);
+        self.monitors[peer] = Monitor::new(peer);
         // The last proxy takes anything, so that some generations are refused by only part of the fleet.
         proxy.set_judge(Arc::new(move |_, loaded| {
             let is = |version| {
@@ -179,7 +133,14 @@ impl Model {
                 self.replace_process(peer);
             }
         }
+        let proxy = &self.world.peers[peer].proxy;
+        // The documented assumption: what a proxy declares must name generations that the server still has.
+        let is_unknown = std::mem::take(&mut self.runs_unstored[peer]) || proxy.has_applied_in_part();
+        if is_unknown && self.away[peer] >= GRACE {
+            self.monitors[peer].excuse_unstored(proxy);
+        }
         self.away[peer] = Duration::ZERO;
+        self.monitors[peer].note_reconnection();
         self.world.connect(peer);
         for object in 0..3 {
             self.newcomer[object][peer] = self.converged[object];
@@ -187,50 +148,62 @@ impl Model {
     }
 
     fn crash(&mut self) {
-        self.stored.extend(self.world.engine.take_keepsakes());
-        let census = self.world.engine.ledger.census().unwrap_or(3);
+        self.stored.extend(self.world.engine.take_last_good_updates());
+        let census = self.world.engine.ledger().census().unwrap_or(3);
+        for (peer, runs_unstored) in self.world.peers.iter().zip(&mut self.runs_unstored) {
+            *runs_unstored |= !(peer.inbox.is_empty() && peer.outbox.is_empty());
+        }
         self.world.crash();
-        self.away = [GRACE; 3];
+        (self.away, self.deleted) = ([GRACE; 3], [None; 3]);
         let (engine, now) = (&mut self.world.engine, self.world.now);
-        engine.ledger.expect_proxies(census, now);
+        engine.ledger_mut().expect_proxies(census, now);
         for (label, wanted) in OBJECTS.into_iter().zip(&self.wanted) {
             let Some(meta) = self.world.objects.get(&name(label)) else { continue };
-            let good = self.stored.get(&meta.uid).and_then(|keepsake| keepsake.good.as_ref()).map(
-                |LastGood { revision, converged }| {
-                    let resources = revision.items.iter().map(|item| item.resource.clone()).collect();
-                    (
-                        Content {
-                            generation: revision.generation,
-                            selector: revision.selector.clone(),
-                            resources,
-                            warnings: Vec::new(),
-                        },
-                        *converged,
-                    )
-                },
-            );
+            let stored = self.stored.get(&meta.uid).into_iter().flat_map(|last_good| &last_good.generations);
+            let generations = stored.map(KeptGeneration::to_past).collect();
             let generation =
                 wanted.as_ref().map_or(Generation::Invalid { selector: Selector::default() }, |wanted| {
                     let selector = wanted.zone.map(|zone| ("zone", zone)).into_iter().collect();
                     Generation::Valid(Content {
                         generation: meta.generation,
+                        spec_digest: wanted.spec_digest,
                         selector,
                         resources: wanted.resources.values().cloned().collect(),
-                        warnings: Vec::new(),
+                        ..Content::default()
                     })
                 });
             engine.put_config(
                 meta.clone(),
                 Validated { generation, errors: Vec::new() },
-                Past { good, unknown: false },
+                Past { generations, unknown: false },
                 now,
             );
         }
+        // Deleted objects are stored for as long as proxies may need something of theirs.
+        for (uid, LastGoodUpdate { name, created, generations, .. }) in &self.stored {
+            if !generations.is_empty() && self.world.objects.values().all(|meta| meta.uid != *uid) {
+                let generations = generations.iter().map(KeptGeneration::to_past).collect();
+                let stored = Stored { name: name.clone(), uid: uid.clone(), created: *created, generations };
+                let (meta, validated, past) = stored.into_object();
+                engine.put_config(meta, validated, past, now);
+                engine.delete_config(uid);
+            }
+        }
+        engine.set_configs_loaded();
         self.world.settle();
     }
 
     fn start_generation(&mut self, object: usize, wanted: Option<Wanted>) {
-        (self.wanted[object], self.converged[object], self.newcomer[object]) = (wanted, false, [false; 3]);
+        // An object that is created again in time takes over with no gap.
+        if self.deleted[object].take().is_some_and(|at| self.world.now < at + DELETION_GRACE) {
+            self.edits[object].pop();
+        }
+        self.edits[object].push(wanted.as_ref().map_or(Edit::Invalid, |wanted| Edit::Valid {
+            selects: (0..3).map(|peer| wanted.selects(peer)).collect(),
+            resources: wanted.resources.values().cloned().collect(),
+        }));
+        (self.wanted[object], self.converged[object]) = (wanted, false);
+        (self.newcomer[object], self.was_away[object]) = Default::default();
     }
 
     fn apply(&mut self, event: &Event) {
@@ -240,7 +213,10 @@ impl Model {
                     (resources(object, spec), Vec::from_iter(spec.zone.map(|zone| ("zone", zone))));
                 let resources =
                     all.iter().map(compiled).map(|resource| (resource.key.clone(), resource)).collect();
-                self.start_generation(object, Some(Wanted { zone: spec.zone, resources }));
+                self.start_generation(
+                    object,
+                    Some(Wanted { spec_digest: spec_digest(&labels, &all), zone: spec.zone, resources }),
+                );
                 self.world.put_for(OBJECTS[object], &labels, &all);
             }
             Event::EditInvalidly(object) => {
@@ -249,10 +225,15 @@ impl Model {
             }
             Event::Delete(object) if self.world.objects.contains_key(&name(OBJECTS[object])) => {
                 self.start_generation(object, None);
+                *self.edits[object].last_mut().unwrap() = Edit::Deleted;
+                self.deleted[object] = Some(self.world.now);
                 self.world.delete(OBJECTS[object]);
             }
             Event::Delete(_) => {}
-            Event::Toggle(peer) if self.is_connected(peer) => self.world.disconnect(peer),
+            Event::Toggle(peer) if self.is_connected(peer) => {
+                self.runs_unstored[peer] |= !self.world.peers[peer].outbox.is_empty();
+                self.world.disconnect(peer);
+            }
             Event::Toggle(peer) => self.connect(peer),
             Event::Restart(peer) => {
                 if self.is_connected(peer) {
@@ -264,6 +245,11 @@ impl Model {
             Event::Crash => self.crash(),
             Event::Read(peer) => _ = self.world.deliver_response(peer),
             Event::Write(peer) => _ = self.world.deliver_request(peer),
+            Event::Converse(peer) => {
+                while self.world.deliver_request(peer) || self.world.deliver_response(peer) {
+                    self.check();
+                }
+            }
             Event::Steps(steps) => (0..steps).for_each(|_| {
                 self.world.step();
                 self.check();
@@ -274,8 +260,7 @@ impl Model {
                     self.check();
                 }
                 let time = Duration::from_secs(seconds.into());
-                self.world.now += time;
-                self.world.settle();
+                self.world.advance(self.world.now + time);
                 (0..3)
                     .filter(|peer| self.world.peers[*peer].stream.is_none())
                     .for_each(|peer| self.away[peer] += time);
@@ -285,21 +270,26 @@ impl Model {
     }
 
     /// How the proxy's own config differs from the object's present generation, if it does.
-    fn difference(&self, object: usize, peer: usize) -> Option<String> {
+    fn difference(&self, object: usize, peer: usize, drains: bool) -> Option<String> {
         let proxy = &self.world.peers[peer].proxy;
-        let selected =
-            self.wanted[object].as_ref().filter(|wanted| wanted.zone.is_none_or(|zone| zone == ZONES[peer]));
+        let selected = self.wanted[object].as_ref().filter(|wanted| wanted.selects(peer));
         let wanted = selected.into_iter().flat_map(|wanted| wanted.resources.values());
         let lacking = wanted
             .clone()
-            .find(|resource| proxy.running(&resource.key).is_none_or(|loaded| loaded.body != resource.body));
+            .find(|resource| proxy.running(&resource.key).is_none_or(|loaded| !loaded.is(resource)));
         let is_ours = |key: &Key| {
             [format!("c{}", object * 2), format!("c{}", object * 2 + 1)].contains(&key.name.to_string())
                 || key.name[1..].starts_with(&format!("{object}-"))
         };
+        // A proxy that was given up for gone is a newcomer, and nothing says whose route tables it drains.
+        let is_of_unknown_owner = |key: &Key| {
+            self.forgotten[peer] && (self.was_away[object][peer] || key.ty == ResourceType::Routes)
+        };
         let extra = proxy
             .all_running()
             .map(|(key, _)| key)
+            .filter(|key| !(drains && self.monitors[peer].is_kept_for_a_drain(key)))
+            .filter(|key| !is_of_unknown_owner(key))
             .find(|key| is_ours(key) && wanted.clone().all(|resource| resource.key != *key));
         let warming = wanted.clone().find(|resource| proxy.is_warming(&resource.key.name));
         (lacking.map(|resource| format!("lacks {}", resource.key)))
@@ -307,19 +297,61 @@ impl Model {
             .or(warming.map(|resource| format!("is warming {}", resource.key)))
     }
 
+    fn check_for_harm(&mut self) {
+        for (peer, monitor) in self.world.peers.iter().zip(&mut self.monitors) {
+            let harms = monitor.check(&self.edits, &peer.proxy);
+            assert!(harms.is_empty(), "{harms:?}");
+            if peer.stream.is_some() && peer.inbox.is_empty() && peer.outbox.is_empty() {
+                (0..3).for_each(|object| monitor.note_acceptance(&self.edits, object, &peer.proxy));
+            }
+        }
+    }
+
+    /// Lets time pass with everybody answering at once.
+    fn pass(&mut self, time: Duration) {
+        let end = self.world.now + time;
+        loop {
+            let mut steps = 0..500;
+            while self.world.step() {
+                self.check_for_harm();
+                steps.next().expect("the conversation never ends");
+            }
+            if self.world.now >= end {
+                return;
+            }
+            self.world.advance(self.world.next_deadline(end));
+        }
+    }
+
+    /// Whether a proxy would have a route to a cluster that no object gives it.
+    fn lacks_a_cluster(&self, peer: usize) -> bool {
+        let given = || self.wanted.iter().flatten().filter(|wanted| wanted.selects(peer));
+        let mut named = given().flat_map(|wanted| wanted.resources.values()).flat_map(|it| &it.references);
+        named.any(|key| key.ty == ResourceType::Cluster && given().all(|it| !it.resources.contains_key(key)))
+    }
+
     fn check(&mut self) {
+        self.check_for_harm();
         for (object, label) in OBJECTS.into_iter().enumerate() {
             let verdict = self.world.verdict(label);
             let is_true = verdict.contains(" UpToDate:");
             assert!(!is_true || self.wanted[object].is_some(), "{label} is {verdict}");
+            if is_true && !self.converged[object] {
+                for peer in (0..3).filter(|peer| self.world.peers[*peer].stream.is_none()) {
+                    (self.was_away[object][peer], self.runs_unstored[peer]) = (true, true);
+                }
+            }
             self.converged[object] |= is_true;
             for peer in (0..3).filter(|peer| self.is_connected(*peer) && (is_true || verdict == "gone")) {
                 let id = self.world.engine.find(&name(label));
-                let standing =
-                    id.and_then(|id| self.world.engine.ledger.standing_of(id, &format!("default/p{peer}")));
-                let excused = (self.newcomer[object][peer] && standing != Some(Standing::Acked))
-                    || (self.forgotten[peer] && standing.is_none());
-                if let Some(difference) = self.difference(object, peer).filter(|_| !excused) {
+                let ack_state = id
+                    .and_then(|id| self.world.engine.ledger().ack_state_of(id, &format!("default/p{peer}")));
+                let excused = (self.newcomer[object][peer]
+                    && !ack_state.as_ref().is_some_and(AckState::is_acked))
+                    || (self.forgotten[peer] && ack_state.is_none());
+                if let Some(difference) =
+                    self.difference(object, peer, verdict.contains("Draining")).filter(|_| !excused)
+                {
                     panic!("{label} is {verdict:?}, but p{peer} {difference}");
                 }
             }
@@ -333,15 +365,19 @@ impl Model {
                 self.connect(peer);
             }
         }
-        self.world.pass(40 * SECOND);
+        self.pass(40 * SECOND);
         self.newcomer = Default::default();
         self.check();
         let verdicts = OBJECTS.map(|object| self.world.verdict(object));
-        for verdict in &verdicts {
+        for (object, verdict) in OBJECTS.iter().zip(&verdicts) {
+            // A deletion lasts until no listener drains what the object had.
+            if !self.world.objects.contains_key(&name(object)) && verdict.contains("Draining") {
+                continue;
+            }
             assert!(!verdict.contains(" Propagating:") && !verdict.contains(" Settling:"), "{verdicts:#?}");
         }
         let is_bad = |resource: &Resource| {
-            resource.key.name.as_ref() == "contested"
+            resource.key.name.as_ref() == SHARED
                 || [BAD, BAD + 1]
                     .iter()
                     .any(|v| String::from_utf8_lossy(&resource.body).contains(&format!("version-{v}")))
@@ -350,9 +386,12 @@ impl Model {
             Some(wanted) => !wanted.resources.values().any(is_bad),
             None => !self.world.objects.contains_key(&name(OBJECTS[object])),
         });
-        if all_sound {
-            self.world.pass(300 * SECOND);
+        if all_sound && !(0..3).any(|peer| self.lacks_a_cluster(peer)) {
+            // Refused content is tried again, and then the listeners that it replaces drain.
+            self.pass(340 * SECOND + DRAIN_TIME);
             self.forgotten = [false; 3];
+            // No drain excuses anything now.
+            self.monitors = std::array::from_fn(Monitor::new);
             self.check();
             let verdicts = OBJECTS.map(|object| self.world.verdict(object));
             assert!(
@@ -370,7 +409,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 20_000, max_shrink_time: 8_000, ..Config::default() })]
 
     #[test]
-    fn true_is_never_early_and_every_rollout_ends(delta: [bool; 3], audited: bool, events in prop::collection::vec(event(), 1..80)) {
+    fn true_is_never_early_and_every_rollout_ends(delta: [bool; 3], audited: bool, events in events()) {
         println!("BEGIN with delta {delta:?}, audited {audited}");
         let mut model = Model::new(delta, audited);
         for event in &events {
@@ -383,15 +422,16 @@ proptest! {
 
 #[test]
 fn a_cluster_that_a_held_up_objects_old_routes_may_name_is_blocked() {
-    let spec = |clusters, front| Spec { zone: None, clusters, front, contested: None };
+    let spec = |clusters, front| Spec { clusters, front, ..Spec::default() };
+    let front = |table, version, target| Some(Front { renamed: false, table: Some(table), version, target });
     let mut model = Model::new([false; 3], false);
     for event in [
         Event::Edit(0, spec([None, Some((1, None))], None)),
         Event::Edit(2, spec([Some((1, None)), Some((1, Some(BAD)))], None)),
-        Event::Edit(2, spec([Some((1, Some(1))), None], Some((false, BAD, 1)))),
+        Event::Edit(2, spec([Some((1, Some(1))), None], front(1, BAD, 1))),
         Event::Restart(0),
         Event::Write(0),
-        Event::Edit(0, spec([None, None], Some((false, 1, 0)))),
+        Event::Edit(0, spec([None, None], front(0, 1, 0))),
     ] {
         model.apply(&event);
     }

@@ -1,13 +1,19 @@
 //! Make before break, missing references, and objects that give the same name.
 
 use rollcall::{
-    ads::{Content, Past, Protocol::Delta},
-    resource::ResourceType::{Cluster, Endpoints, Listener, Routes},
+    model::{
+        generation::Content,
+        resource::{
+            Protocol::Delta,
+            ResourceType::{Cluster, Endpoints, Listener, Routes},
+        },
+    },
     sim::Fault,
+    sources::ads::{Marks, Past},
 };
 use serde_json::Value;
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 fn chain(listener_name: &str, port: u16, table: &str, name: &str) -> Vec<Value> {
     vec![listener(listener_name, port, table), routes(table, name), eds_cluster(name, 1), endpoints(name, 1)]
@@ -67,8 +73,10 @@ fn an_edit_made_while_the_proxy_or_the_server_was_away_drops_no_request() {
         } else {
             world.disconnect(envoy);
         }
-        let (meta, past) =
-            (world.next_meta("x"), Past { good: Some((content(1, "c1"), true)), unknown: false });
+        let (meta, past) = (
+            world.next_meta("x"),
+            Past { generations: vec![(content(1, "c1"), Marks::CONVERGED)], unknown: false },
+        );
         world.engine.put_config(meta, content(2, "c2").into(), past, world.now);
         world.settle();
         world.connect(envoy);

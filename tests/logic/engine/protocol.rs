@@ -1,15 +1,16 @@
 //! What a request does and does not earn, shown with scripted clients.
 
 use rollcall::{
-    ads::{
-        Past,
-        Protocol::{self, Delta, StateOfTheWorld},
+    model::resource::{
+        Protocol,
+        Protocol::{Delta, StateOfTheWorld},
+        ResourceType::{Cluster, Endpoints, Listener, Routes},
     },
-    resource::ResourceType::{Cluster, Endpoints, Listener, Routes},
     sim::{Ask, Update},
+    sources::ads::Past,
 };
 
-use crate::{support::config::*, world::*};
+use crate::{engine::world::*, support::config::*};
 
 /// A client that wants only clusters, has ACKed what there is, and has been there for a while.
 fn cluster_client(world: &mut World, id: &str, protocol: Protocol) -> (usize, Update) {
@@ -232,9 +233,9 @@ fn streams_share_the_bytes_of_a_response_even_where_it_differs_in_part() {
         world.open(peer);
         let (stream, ask) = (world.peers[peer].stream.unwrap(), subscribe(Cluster, &[]));
         let request = envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest::from(ask);
-        let message = rollcall::ads::request::Message::try_from(request).unwrap();
-        world.engine.ads.handle(stream, &message.request.unwrap(), world.now).unwrap();
-        world.engine.ads.poll(stream, world.now).unwrap().into_frames()
+        let message = rollcall::sources::ads::request::Message::try_from(request).unwrap();
+        world.engine.ads_mut().handle(stream, &message.request.unwrap(), world.now).unwrap();
+        world.engine.ads_mut().poll(stream, world.now).unwrap().into_frames()
     });
     let unshared = |frames: &[bytes::Bytes]| {
         frames
@@ -281,7 +282,7 @@ fn names_that_are_asked_for_behind_an_unanswered_response_come_when_its_wait_is_
     world.send(client, ack(&listeners, &[]));
     world.pass(600 * SECOND);
     assert!(world.peers[client].inbox.is_empty());
-    assert_eq!(world.engine.ads.deadline(), None);
+    assert_eq!(world.engine.ads().deadline(), None);
 }
 
 #[test]
@@ -292,14 +293,19 @@ fn while_the_store_is_incomplete_a_returning_proxy_loses_nothing() {
         world.put("lost", &lost);
         let envoy = world.join("a", protocol);
         world.crash();
-        world.engine.ads.set_incomplete(Some("a file has not parsed".into()));
+        world.engine.ads_mut().set_incomplete(Some("a file has not parsed".into()));
         let meta = world.next_meta("kept");
-        let content = rollcall::ads::Content {
+        let content = rollcall::model::generation::Content {
             generation: 1,
             resources: vec![compiled(&cluster("k", 1))],
             ..Default::default()
         };
-        world.engine.put_config(meta, content.into(), Past { good: None, unknown: true }, world.now);
+        world.engine.put_config(
+            meta,
+            content.into(),
+            Past { generations: Vec::new(), unknown: true },
+            world.now,
+        );
         world.connect(envoy);
         let fresh = world.join("b", protocol);
         world.pass(60 * SECOND);
@@ -307,8 +313,9 @@ fn while_the_store_is_incomplete_a_returning_proxy_loses_nothing() {
             lost.iter().all(|resource| world.runs(envoy, resource)) && world.runs(fresh, &cluster("k", 1))
         );
 
-        world.engine.ads.set_incomplete(None);
-        world.pass(60 * SECOND);
+        world.engine.ads_mut().set_incomplete(None);
+        // The listener that goes may use any cluster while it drains.
+        world.pass(DRAIN_TIME + SECOND);
         assert_eq!(world.peers[envoy].proxy.all_running().count(), 1);
         world.expect("kept", "1 UpToDate: 2/2");
     }
@@ -317,7 +324,7 @@ fn while_the_store_is_incomplete_a_returning_proxy_loses_nothing() {
 #[test]
 fn a_cluster_that_was_never_acked_is_removed_however_late_the_next_stream_asks_for_clusters() {
     let mut world = World::new();
-    let envoy = world.join("a", rollcall::ads::Protocol::Delta);
+    let envoy = world.join("a", rollcall::model::resource::Protocol::Delta);
     world.put("x", &[eds_cluster("c", 1), endpoints("c", 1)]);
     world.deliver_response(envoy);
     world.disconnect(envoy);

@@ -1,11 +1,12 @@
 //! What reporters' requests make of an object's verdict.
 
 mod bench;
+mod evidence;
 mod members;
 mod model;
 mod refusals;
 
-use rollcall::report::SOURCE;
+use rollcall::sources::report::SOURCE;
 
 use self::bench::*;
 use crate::support::{process::condition, report::*};
@@ -15,7 +16,7 @@ fn an_edit_goes_from_settling_through_propagating_and_rejected_to_true() {
     let mut bench = Bench::new("w x");
     let a = bench.connect(hello("a", "").settled("v1", "w@1 x@1", "p q"));
     bench.expect("w", "1 UpToDate: 2/2 proxies up to date.");
-    assert_eq!((bench.engine.ledger.connected(SOURCE), bench.engine.ledger.census()), (2, Some(0)));
+    assert_eq!((bench.engine.ledger().connected(SOURCE), bench.engine.ledger().census()), (2, Some(0)));
 
     bench.edit("w");
     bench.expect("w", "2 Settling: Waiting for control-plane replica a to process this generation.");
@@ -51,11 +52,20 @@ fn a_named_problem_outlives_the_ack_of_another_object() {
 }
 
 #[test]
+fn missing_proxies_of_the_built_in_server_hold_up_no_tracked_object() {
+    let mut bench = Bench::new("w");
+    bench.engine.ledger_mut().expect_proxies(3, bench.now);
+    bench.connect(hello("a", "").settled("v1", "w@1", "p"));
+    assert_eq!(bench.engine.ledger().census(), None);
+    bench.expect("w", "1 UpToDate: 1/1");
+}
+
+#[test]
 fn nothing_counts_before_synced() {
     let mut bench = Bench::new("w");
     let a = bench.connect(hello("a", "").version("v1", "", "w@1").proxies("p r", "v1", "v1").observed("w@1"));
     bench.expect("w", "1 Settling");
-    assert_eq!(bench.engine.ledger.connected(SOURCE), 0);
+    assert_eq!(bench.engine.ledger().connected(SOURCE), 0);
     bench.send(a, say().proxies("q", "v1", "").gone("r").synced());
     bench.expect("w", "1 Propagating: 1/2");
 }
@@ -133,14 +143,14 @@ fn a_deletion_is_followed_until_the_last_proxy_has_dropped_it() {
 #[test]
 fn without_a_reporter_only_so_many_deletions_are_followed() {
     let mut bench = Bench::new("w x y");
-    bench.engine.reports.limits.deletions = 2;
+    bench.engine.reports_mut().limits.deletions = 2;
     for uid in ["w", "x", "y"] {
         bench.delete(uid);
     }
     bench.pass(PATIENCE);
     bench.expect("w", "gone");
     bench.expect("x", "1 SourceUnavailable: No control plane reports on widgets.example.com.");
-    assert_eq!(bench.engine.reports.uids(WIDGETS).count(), 2);
+    assert_eq!(bench.engine.reports().uids(WIDGETS).count(), 2);
 }
 
 #[test]
@@ -151,8 +161,27 @@ fn an_ack_touches_only_the_objects_that_differ() {
     bench.edit("w7");
     bench.send(a, say().version("v2", "v1", "w7@2").proxies("p q", "v2", "v1").observed("w7@2"));
     let Bench { engine, now, .. } = &mut bench;
-    engine.reports.handle(a, &say().proxies("p", "v2", "v2").0, &mut engine.ledger, *now).unwrap();
-    engine.reports.flush(&mut engine.ledger, *now);
-    engine.ledger.advance(*now);
-    assert_eq!(engine.ledger.take_changed().len(), 1);
+    engine.handle_report(a, &say().proxies("p", "v2", "v2").0, *now).unwrap();
+    engine.flush_reports(*now);
+    engine.ledger_mut().advance(*now);
+    assert_eq!(engine.ledger_mut().take_changed().len(), 1);
+}
+
+#[test]
+fn a_long_error_keeps_its_cause_and_loses_its_secrets() {
+    let mut bench = Bench::new("w");
+    let a = bench.connect(hello("a", "").settled("v1", "w@1", "p"));
+    bench.edit("w");
+    let error = format!(r#"key {{ inline_string: "SECRET" }} {}: the cause"#, "route { } ".repeat(300));
+    bench.send(
+        a,
+        say().version("v2", "v1", "w@2").proxies("p", "v2", "v1").problem("", &error).observed("w@2"),
+    );
+    bench.expect(
+        "w",
+        r#"2 Rejected: 0/1 proxies up to date. Rejected by p: key { inline_string: "[redacted]" }"#,
+    );
+    let (id, _) = bench.engine.records().next().unwrap();
+    let view = bench.engine.view(id, 1, None).unwrap();
+    assert!(view.reconciled().unwrap().message.ends_with(": the cause"), "{view:?}");
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
+    engine::world::{BOTH, SECOND, World},
     support::config::{cluster, eds_cluster, endpoints, listener, routes},
-    world::{BOTH, SECOND, World},
 };
 
 fn service(version: u32) -> Vec<Value> {
@@ -19,13 +19,16 @@ fn a_fleet_shares_the_work_of_connecting_of_an_edit_and_of_reconnecting() {
     {
         let mut world = if is_audited { World::audited() } else { World::new() };
         world.put("x", &service(1));
-        let fleet: Vec<_> = (0..4).map(|index| world.add(&format!("p{index}"), protocol, &[])).collect();
+        world.put_for("y", &[("app", "web")], &[cluster("selected", 1)]);
+        // Each has a label of its own, on which no selector depends.
+        let fleet =
+            ["p0", "p1", "p2", "p3"].map(|id| world.add(id, protocol, &[("app", "web"), ("pod", id)]));
         let mut spared = 0;
         let mut expect_shared = |world: &mut World, verdict| {
             world.pass(2 * SECOND);
             world.expect("x", verdict);
             assert!(fleet.iter().all(|peer| world.serves(*peer)));
-            let before = std::mem::replace(&mut spared, world.engine.ads.steps_spared());
+            let before = std::mem::replace(&mut spared, world.engine.ads().steps_spared());
             assert!(spared >= before + 3 * 4, "{protocol:?}: {before} and then {spared}");
         };
         for peer in &fleet {
@@ -68,9 +71,9 @@ fn what_blocks_an_object_names_each_proxy_and_not_the_first() {
     }
     world.put("x", &[cluster("c", 1)]);
     world.run();
-    let x = world.engine.find(&crate::world::name("x")).unwrap();
+    let x = world.engine.find(&crate::engine::world::name("x")).unwrap();
     for proxy in ["default/a", "default/b"] {
-        let standing = format!("{:?}", world.engine.ledger.standing_of(x, proxy));
-        assert!(standing.contains(&format!("{proxy} cannot drop")), "{standing}");
+        let ack_state = format!("{:?}", world.engine.ledger().ack_state_of(x, proxy));
+        assert!(ack_state.contains(&format!("{proxy} cannot drop")), "{ack_state}");
     }
 }

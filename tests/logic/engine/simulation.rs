@@ -6,7 +6,9 @@
 mod api;
 mod checks;
 mod faults;
+mod harm;
 mod links;
+mod lone;
 mod process;
 mod proxies;
 mod specs;
@@ -22,10 +24,13 @@ use std::{
 use fastrand::Rng;
 
 use self::{api::Api, checks::Broken, links::Link, process::Process, proxies::Member};
+use crate::engine::world::monitor::Edits;
 
 const TICK: Duration = Duration::from_millis(500);
 const OBJECTS: usize = 3;
 const PROXIES: usize = 4;
+/// In some runs, these two proxies have the same node id.
+const TWINS: [usize; 2] = [0, 3];
 
 /// An object's UID, and a generation of it.
 type Generation = (String, i64);
@@ -45,13 +50,15 @@ enum Lane {
     Write(usize, usize),
     Request(usize),
     Response(usize),
-    Guidance(usize),
+    LeaderUpdate(usize),
     Update(usize),
 }
 
 struct Sim {
     rng: Rng,
     plant: Option<Plant>,
+    /// The servers are not replicas of each other.
+    are_lone: bool,
     start: Instant,
     now: Instant,
     api: Api,
@@ -61,6 +68,7 @@ struct Sim {
     links: Vec<Link>,
     fleet: Vec<Member>,
     been_true: BTreeSet<Generation>,
+    edits: Edits,
     /// How many status writes the events so far could justify.
     write_budget: usize,
     broken: Option<Broken>,
@@ -71,18 +79,29 @@ struct Sim {
 impl Sim {
     fn new(seed: u64, plant: Option<Plant>, is_verbose: bool) -> Self {
         let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
-        let replicas = [1, 2, 2, 3, 3][rng.usize(..5)];
+        let are_lone = rng.u8(..5) == 0;
+        let replicas = if are_lone { 2 } else { [1, 2, 2, 3, 3][rng.usize(..5)] };
+        let mut restarts = vec![now; replicas];
+        if are_lone {
+            restarts[lone::SECOND_SERVER] += lone::NEVER;
+        }
+        let mut fleet: Vec<_> = (0..PROXIES).map(|index| Member::new(index, rng.bool(), now)).collect();
+        if rng.u8(..4) == 0 {
+            fleet[TWINS[1]].node_id = TWINS[0];
+        }
         Self {
-            fleet: (0..PROXIES).map(|index| Member::new(index, rng.bool(), now)).collect(),
+            fleet,
             rng,
             plant,
+            are_lone,
             start: now,
             now,
             api: Api::new(now),
             slots: (0..replicas).map(|_| None).collect(),
-            restarts: vec![now; replicas],
+            restarts,
             links: Vec::new(),
             been_true: BTreeSet::new(),
+            edits: Edits::default(),
             write_budget: 0,
             broken: None,
             is_verbose,
@@ -116,7 +135,7 @@ impl Sim {
                 Some(&Lane::Write(slot, at)) => self.deliver_write(slot, at),
                 Some(&Lane::Request(proxy)) => self.deliver_request(proxy),
                 Some(&Lane::Response(proxy)) => self.deliver_response(proxy),
-                Some(&Lane::Guidance(link)) => self.deliver_guidance(link),
+                Some(&Lane::LeaderUpdate(link)) => self.deliver_leader_update(link),
                 Some(&Lane::Update(link)) => self.deliver_update(link),
             }
         }
@@ -130,7 +149,9 @@ impl Sim {
         for slot in 0..self.slots.len() {
             self.tick_process(slot);
         }
-        self.tick_links();
+        if !self.are_lone {
+            self.tick_links();
+        }
         self.tick_proxies();
         self.deliver(budget);
     }
@@ -147,6 +168,9 @@ impl Sim {
             self.tick(budget);
         }
         self.note(format_args!("no more trouble"));
+        if self.are_lone {
+            self.stop_second_server();
+        }
         self.check_the_end();
         self.broken.map_or(Ok(self.trace.finish()), Err)
     }

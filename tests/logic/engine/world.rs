@@ -1,5 +1,7 @@
 //! Both ends of every stream, and a clock that moves only when told to.
 
+pub(crate) mod monitor;
+
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     sync::{Arc, LazyLock},
@@ -15,16 +17,21 @@ use envoy_types::pb::envoy::{
 use parking_lot::Mutex;
 use prost::Message as _;
 use rollcall::{
-    ads::{self, Content, Generation, Past, Protocol, request::Message},
-    engine::{Engine, Happening},
-    envoy::Schema,
-    ledger::StreamId,
-    object::{Meta, Name, XDS_CONFIG},
-    resource::{Key, Resource, ResourceType},
-    sim::{self, Ask, Fault, Proxy, Update},
-    status,
-    view::View,
-    xdsconfig::{self, Validated},
+    engine::{Engine, ObjectEvent},
+    model::{
+        generation::{Content, Generation},
+        object::{Meta, Name, XDS_CONFIG},
+        resource::{Digest, Key, Protocol, Resource, ResourceType},
+        view::View,
+    },
+    rollout::{ledger::StreamId, writes},
+    sim,
+    sim::{Ask, Fault, Proxy, Update},
+    sources::{
+        ads,
+        ads::{Past, request::Message},
+    },
+    validation::{envoy::Schema, xdsconfig, xdsconfig::Validated},
 };
 use serde_json::{Value, json};
 
@@ -32,6 +39,8 @@ use crate::support::process::verdict;
 
 pub(crate) const BOTH: [Protocol; 2] = [Protocol::StateOfTheWorld, Protocol::Delta];
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
+/// Envoy's default, and the server's.
+pub(crate) const DRAIN_TIME: Duration = Duration::from_mins(10);
 pub(crate) static SCHEMA: LazyLock<Schema> = LazyLock::new(|| Schema::load(&[]).unwrap());
 
 pub(crate) fn compiled(resource: &Value) -> Resource {
@@ -42,6 +51,15 @@ pub(crate) fn compiled(resource: &Value) -> Resource {
         compiled.resources.remove(0)
     };
     CACHE.lock().entry(resource.clone()).or_insert_with(compile).clone()
+}
+
+pub(crate) fn spec_digest(labels: &[(&str, &str)], resources: &[Value]) -> Digest {
+    Digest::of_json(&json!([labels, resources]))
+}
+
+pub(crate) fn invalid() -> Validated {
+    let generation = Generation::Invalid { selector: kube::core::Selector::default() };
+    Validated { generation, errors: vec!["a typo".to_owned()] }
 }
 
 /// `name` is in the default namespace unless it is `namespace/name`.
@@ -69,7 +87,7 @@ pub(crate) struct World {
     pub(crate) now: Instant,
     pub(crate) peers: Vec<Peer>,
     pub(crate) objects: BTreeMap<Name, Meta>,
-    pub(crate) happenings: Vec<Happening>,
+    pub(crate) events: Vec<ObjectEvent>,
     start: Instant,
     counter: u64,
     is_audited: bool,
@@ -78,13 +96,13 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new() -> Self {
         let now = Instant::now();
-        let engine = Engine::new(ads::Settings::default(), Some(&status::Settings::default()), true);
+        let engine = Engine::new(ads::Settings::default(), Some(&writes::Settings::default()), true);
         Self {
             engine,
             now,
             peers: Vec::new(),
             objects: BTreeMap::new(),
-            happenings: Vec::new(),
+            events: Vec::new(),
             start: now,
             counter: 0,
             is_audited: false,
@@ -94,7 +112,7 @@ impl World {
     /// One whose streams share even their smallest steps, and check each.
     pub(crate) fn audited() -> Self {
         let mut world = Self { is_audited: true, ..Self::new() };
-        world.engine.ads.audit_sharing();
+        world.engine.ads_mut().audit_sharing();
         world
     }
 
@@ -133,23 +151,23 @@ impl World {
         labels: &[(&'static str, &'static str)],
         resources: &[Value],
     ) {
-        let meta = self.next_meta(object);
+        let meta = Meta { spec_digest: spec_digest(labels, resources), ..self.next_meta(object) };
         let (selector, resources) =
             (labels.iter().copied().collect(), resources.iter().map(compiled).collect());
-        let content = Content { generation: meta.generation, selector, resources, warnings: Vec::new() };
+        let content = Content {
+            generation: meta.generation,
+            spec_digest: meta.spec_digest,
+            selector,
+            resources,
+            warnings: Vec::new(),
+        };
         self.engine.put_config(meta, content.into(), Past::default(), self.now);
         self.settle();
     }
 
     pub(crate) fn put_invalid(&mut self, object: &str) {
         let meta = self.next_meta(object);
-        let generation = Generation::Invalid { selector: kube::core::Selector::default() };
-        self.engine.put_config(
-            meta,
-            Validated { generation, errors: vec!["a typo".to_owned()] },
-            Past::default(),
-            self.now,
-        );
+        self.engine.put_config(meta, invalid(), Past::default(), self.now);
         self.settle();
     }
 
@@ -207,12 +225,7 @@ impl World {
         self.counter += 1;
         let Peer { proxy, node, stream, .. } = &mut self.peers[peer];
         let node = Some(node.clone()).try_into().unwrap();
-        *stream = Some(
-            self.engine
-                .ads
-                .open(&mut self.engine.ledger, node, proxy.protocol(), self.counter, self.now)
-                .unwrap(),
-        );
+        *stream = Some(self.engine.open_ads_stream(node, proxy.protocol(), self.counter, self.now).unwrap());
     }
 
     /// Opens a stream, which the server learns of with its first request.
@@ -224,7 +237,7 @@ impl World {
 
     pub(crate) fn disconnect(&mut self, peer: usize) {
         let Peer { stream, inbox, outbox, .. } = &mut self.peers[peer];
-        self.engine.ads.close(&mut self.engine.ledger, stream.take().unwrap(), self.now);
+        self.engine.close_ads_stream(stream.take().unwrap(), self.now);
         inbox.clear();
         outbox.clear();
         self.settle();
@@ -246,7 +259,7 @@ impl World {
             Protocol::StateOfTheWorld => DiscoveryRequest::from(ask).try_into().unwrap(),
             Protocol::Delta => DeltaDiscoveryRequest::from(ask).try_into().unwrap(),
         };
-        self.engine.ads.handle(stream.unwrap(), &message.request.unwrap(), self.now).unwrap();
+        self.engine.ads_mut().handle(stream.unwrap(), &message.request.unwrap(), self.now).unwrap();
         self.settle();
     }
 
@@ -269,8 +282,8 @@ impl World {
     pub(crate) fn settle(&mut self) {
         loop {
             self.engine.settle(self.now);
-            self.happenings.extend(self.engine.take_happenings());
-            let ready = self.engine.ads.take_ready();
+            self.events.extend(self.engine.take_events());
+            let ready = self.engine.ads_mut().take_ready();
             if ready.is_empty() {
                 return;
             }
@@ -279,7 +292,7 @@ impl World {
                 .iter_mut()
                 .filter(|peer| peer.stream.is_some_and(|stream| ready.binary_search(&stream).is_ok()))
             {
-                while let Some(response) = self.engine.ads.poll(peer.stream.unwrap(), self.now) {
+                while let Some(response) = self.engine.ads_mut().poll(peer.stream.unwrap(), self.now) {
                     let is_last = !response.more_may_follow;
                     let update = decode(peer.proxy.protocol(), &response.into_frames().concat());
                     println!(
@@ -321,10 +334,24 @@ impl World {
         let end = self.now + time;
         self.run();
         while self.now < end {
-            self.now = self.engine.deadline().map_or(end, |due| due.clamp(self.now, end));
-            self.settle();
+            self.advance(self.next_deadline(end));
             self.run();
         }
+    }
+
+    /// When the engine or a proxy next has something to do, or else `end`.
+    pub(crate) fn next_deadline(&self, end: Instant) -> Instant {
+        let drains = self.peers.iter().filter_map(|peer| peer.proxy.deadline());
+        drains.chain(self.engine.deadline()).min().map_or(end, |due| due.clamp(self.now, end))
+    }
+
+    /// Moves every clock, and delivers nothing.
+    pub(crate) fn advance(&mut self, now: Instant) {
+        self.now = now;
+        for Peer { proxy, stream, outbox, .. } in &mut self.peers {
+            outbox.extend(proxy.advance(now).into_iter().filter(|_| stream.is_some()));
+        }
+        self.settle();
     }
 
     pub(crate) fn stall(&mut self, peer: usize, stalled: bool) {
@@ -349,8 +376,8 @@ impl World {
     }
 
     pub(crate) fn runs(&self, peer: usize, resource: &Value) -> bool {
-        let Resource { key, body, .. } = compiled(resource);
-        self.peers[peer].proxy.running(&key).is_some_and(|loaded| loaded.body == body)
+        let resource = compiled(resource);
+        self.peers[peer].proxy.running(&resource.key).is_some_and(|loaded| loaded.is(&resource))
     }
 
     /// Whether a request to the proxy would get from a listener to some endpoints.

@@ -4,21 +4,26 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rollcall::{
-    ads::{Content, Past, Protocol::Delta},
-    goal::{Goal, Step, Waiter},
-    hub::Hub,
-    ledger::Notice,
-    object::Meta,
-    resource::ResourceType::Cluster,
-    status::{Outcome, Write},
-    verdict::conditions::Status,
-    view::View,
+    model::{
+        generation::Content,
+        object::Meta,
+        resource::{Protocol::Delta, ResourceType::Cluster},
+        status::Status,
+        view::View,
+    },
+    rollout::{
+        goal::{Goal, Step, Waiter},
+        ledger::{AckState, RolloutEvent},
+        writes::{Outcome, Write},
+    },
+    server::shared_engine::SharedEngine,
+    sources::ads::Past,
 };
 use serde_json::{Value, json};
 
 use crate::{
+    engine::world::*,
     support::{config::*, process::verdict},
-    world::*,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -84,7 +89,7 @@ impl Stored {
         let meta =
             self.merge(&format!("{}/{}", write.name.namespace, write.name.name), &write.patch["status"]);
         self.log.push(verdict(meta.status.field("conditions")));
-        self.events += usize::from(write.new_rejection.is_some());
+        self.events += usize::from(write.event.is_some());
         let outcome = Outcome::Written {
             resource_version: meta.resource_version.clone().unwrap(),
             status: meta.status.clone(),
@@ -214,7 +219,7 @@ fn a_restart_with_nothing_changed_writes_nothing() {
     stored.world.crash();
     let content =
         Content { generation: 1, resources: vec![compiled(&cluster("c", 1))], ..Content::default() };
-    stored.world.engine.ledger.expect_proxies(2, stored.world.now);
+    stored.world.engine.ledger_mut().expect_proxies(2, stored.world.now);
     stored.world.engine.put_config(
         stored.world.objects[&name("x")].clone(),
         content.into(),
@@ -254,9 +259,9 @@ fn ten_thousand_identical_nacks_cost_one_write_one_event_and_one_log_line() {
     assert_eq!(
         stored
             .world
-            .happenings
+            .events
             .iter()
-            .filter(|happening| matches!(happening.notice, Notice::Rejected(_)))
+            .filter(|object_event| matches!(object_event.event, RolloutEvent::Rejected(_)))
             .count(),
         1
     );
@@ -349,10 +354,10 @@ fn a_verdict_behind_an_overdue_recount_wakes_the_writer_and_goes_first() {
     stored.world.objects.insert(name("y"), new);
     stored.world.put("y", &[cluster("d", 1)]);
     stored.world.run();
-    let (hub, now) = (Hub::new(stored.world.engine), stored.world.now);
-    hub.update(|engine, _| engine.publish(now, ""));
-    assert!(hub.writes_changed.notified().now_or_never().is_some());
-    assert_eq!(hub.update(|engine, _| engine.next_write(now, "", || false)).unwrap().name.name, "y");
+    let (shared, now) = (SharedEngine::new(stored.world.engine), stored.world.now);
+    shared.update(|engine, _| engine.publish(now, ""));
+    assert!(shared.writes_changed.notified().now_or_never().is_some());
+    assert_eq!(shared.update(|engine, _| engine.next_write(now, "", || false)).unwrap().name.name, "y");
 }
 
 #[test]
@@ -408,4 +413,100 @@ fn anothers_changes_to_the_kstatus_fields_of_a_shared_status_delay_nothing() {
     }
     stored.world.join("a", Delta);
     assert_eq!(stored.pass(SECOND), ["1 UpToDate: 1/1 proxies up to date."]);
+}
+
+#[test]
+fn a_true_that_is_another_controllers_or_a_backups_is_replaced_at_once_even_while_settling() {
+    const CREATED: i64 = 1_700_000_000;
+    let ours = json!({
+        "type": "Reconciled", "status": "True", "reason": "UpToDate", "message": "2/2 proxies up to date.",
+        "observedGeneration": 1, "lastTransitionTime": "2023-11-14T22:13:20Z",
+    });
+    for (condition, stands) in [
+        (ours.clone(), true),
+        (with(ours.clone(), "reason", "Synced"), false),
+        (with(ours.clone(), "message", "All is well."), false),
+        (with(ours.clone(), "observedGeneration", 5), false),
+        (with(ours.clone(), "lastTransitionTime", "2023-11-14T22:13:19Z"), false),
+    ] {
+        let mut stored = Stored::new(&["x"]);
+        let mut status = Status::from(json!({"conditions": [condition]}));
+        status.disown_restored(1, CREATED);
+        stored.world.objects.get_mut(&name("x")).unwrap().status = status;
+        stored.world.engine.ledger_mut().expect_proxies(2, stored.world.now);
+        stored.world.put("x", &[cluster("c", 1)]);
+        stored.flush();
+        assert_eq!(
+            stored.log.iter().any(|written| written.starts_with("1 Settling")),
+            !stands,
+            "{condition}"
+        );
+    }
+}
+
+#[test]
+fn a_condition_is_never_older_than_its_object_whatever_our_clock_says() {
+    let mut stored = Stored::new(&["x"]);
+    stored.world.objects.get_mut(&name("x")).unwrap().created = 1_700_000_000;
+    stored.world.join("a", Delta);
+    stored.world.put("x", &[cluster("c", 1)]);
+    stored.world.run();
+    let write = stored.world.engine.next_write(stored.world.now, "2023-11-14T22:10:00Z", || true).unwrap();
+    let mut status = stored.accept(&write).status;
+    status.disown_restored(1, 1_700_000_000);
+    assert_eq!(verdict(status.field("conditions")), "1 UpToDate: 1/1 proxies up to date.");
+}
+
+#[test]
+fn a_restored_status_is_replaced_though_its_version_is_one_that_we_have_written_over() {
+    let mut stored = Stored::new(&["x"]);
+    stored.world.join("a", Delta);
+    stored.world.put("x", &[cluster("c", 1)]);
+    stored.world.run();
+    let backup = stored.world.objects[&name("x")].clone();
+    assert_eq!(stored.pass(SECOND).len(), 1);
+    stored.world.objects.insert(name("x"), backup.clone());
+    stored.world.engine.start_listing(backup.name.kind);
+    stored.world.engine.observe(backup, stored.world.now);
+    assert_eq!(stored.pass(SECOND), ["1 UpToDate: 1/1 proxies up to date."]);
+}
+
+#[test]
+fn a_write_whose_reply_comes_only_after_a_restore_has_undone_it_is_made_again() {
+    let mut stored = Stored::new(&["x"]);
+    stored.world.join("a", Delta);
+    stored.world.put("x", &[cluster("c", 1)]);
+    stored.world.pass(2 * SECOND);
+    let (backup, write) = (stored.world.objects[&name("x")].clone(), stored.next().unwrap());
+    stored.world.engine.start_listing(backup.name.kind);
+    stored.world.engine.observe(backup.clone(), stored.world.now);
+    stored.accept(&write);
+    stored.world.objects.insert(name("x"), backup);
+    stored.log.clear();
+    assert_eq!(stored.pass(SECOND), ["1 UpToDate: 1/1 proxies up to date."]);
+}
+
+#[test]
+fn the_start_and_the_end_of_a_drain_are_each_written_at_once_and_its_count_never() {
+    let mut stored = Stored::converged();
+    let id = stored.world.engine.find(&name("x")).unwrap();
+    let streams = ["a", "b"].map(|proxy| {
+        stored.world.engine.ledger_mut().open_stream(
+            "test",
+            &format!("default/{proxy}").into(),
+            stored.world.now,
+        )
+    });
+    let mut report = |proxy: usize, ack_state| {
+        stored.world.engine.ledger_mut().report(streams[proxy], id, 1, Some(ack_state));
+        stored.world.engine.settle(stored.world.now);
+        let writes = stored.pass(Duration::ZERO);
+        (writes, stored.world.view("x").unwrap().draining.unwrap())
+    };
+    let done = "1 UpToDate: 2/2 proxies up to date.";
+    let draining = format!("{done} Draining listeners may still use earlier config.");
+    assert_eq!(report(0, AckState::Draining), (vec![draining], 1));
+    assert_eq!(report(1, AckState::Draining), (vec![], 2));
+    assert_eq!(report(0, AckState::Acked), (vec![], 1));
+    assert_eq!(report(1, AckState::Acked), (vec![done.to_owned()], 0));
 }

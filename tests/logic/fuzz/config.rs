@@ -5,16 +5,17 @@ use std::{fs, path::Path, sync::LazyLock};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use fastrand::Rng;
 use rollcall::{
-    ads::Protocol,
-    check::{self, Format, Setting, Source},
-    manifest,
-    resource::ResourceType,
-    store::revisions::format,
-    xdsconfig::{self, Validated},
+    cli::{
+        check,
+        check::{Format, InputFile, Setting},
+    },
+    model::resource::{Protocol, ResourceType},
+    server::store::revisions::format,
+    validation::{manifest, xdsconfig, xdsconfig::Validated},
 };
 use serde_json::{Value as Json, json};
 
-use crate::{
+use crate::fuzz::{
     Count, fuzz, invent, mangle,
     rig::{Rig, SCHEMA},
 };
@@ -22,7 +23,7 @@ use crate::{
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let places =
-        ["tests/fixtures", "examples/checkout.yaml", "examples/listener.yaml", "tests/fuzz/mesh.yaml"];
+        ["tests/fixtures", "examples/checkout.yaml", "examples/listener.yaml", "tests/logic/fuzz/mesh.yaml"];
     let files = places.iter().flat_map(|place| manifest::files(&root.join(place)).unwrap());
     files.map(|file| fs::read(file).unwrap()).collect()
 });
@@ -41,9 +42,13 @@ static RESOURCES: LazyLock<Vec<Json>> = LazyLock::new(|| {
 
 /// As `rollcall check` does. Returns whether it found no error.
 fn check(file: &[u8]) -> bool {
-    let sources = [Source { file: "mutant.yaml".to_owned(), documents: manifest::parse(file) }];
-    let setting =
-        Setting { namespace: "default", root_namespace: "rollcall-system", istio_namespace: "istio-system" };
+    let sources = [InputFile { file: "mutant.yaml".to_owned(), documents: manifest::parse(file) }];
+    let setting = Setting {
+        namespace: "default",
+        root_namespace: "rollcall-system",
+        istio_namespace: "istio-system",
+        cluster_domain: "cluster.local",
+    };
     let report = check::review(&SCHEMA, &sources, setting, None);
     let text = report.render(Format::Text);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "a terminal would act on {text:?}");
@@ -108,8 +113,8 @@ fn stored_revisions() {
         let mut rig = Rig::alone();
         rig.put("stored", Validated::new(&SCHEMA, 1, &some_spec(rng)));
         rig.look();
-        let keepsake = rig.engine.take_keepsakes().remove("stored").unwrap();
-        let mut revision = json!(format::encode("stored", &keepsake, keepsake.good.as_ref().unwrap()));
+        let last_good = rig.engine.take_last_good_updates().remove("stored").unwrap();
+        let mut revision = json!(format::encode("stored", &last_good, &last_good.generations[0]));
         if rng.u8(..4) == 0 {
             revision = mangle::json(&revision, rng);
         } else {
@@ -120,7 +125,7 @@ fn stored_revisions() {
         }
         let stored = serde_json::from_value(revision)
             .ok()
-            .and_then(|revision| format::decode(&SCHEMA, &revision).ok());
+            .and_then(|revision| format::decode(&SCHEMA, &revision, &[]).ok());
         count.note(stored.is_some());
         if let Some(stored) = stored {
             let mut restarted = Rig::alone();

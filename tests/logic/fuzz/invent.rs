@@ -6,10 +6,11 @@ use fastrand::Rng;
 use prost_reflect::{DescriptorPool, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::{Map, Value as Json, json};
 
-use crate::mangle;
+use crate::fuzz::mangle;
 
-static TYPES: LazyLock<Vec<MessageDescriptor>> =
-    LazyLock::new(|| DescriptorPool::decode(rollcall::envoy::BUILT_IN).unwrap().all_messages().collect());
+static TYPES: LazyLock<Vec<MessageDescriptor>> = LazyLock::new(|| {
+    DescriptorPool::decode(rollcall::validation::envoy::BUILT_IN).unwrap().all_messages().collect()
+});
 
 /// A message of a random type, with its `@type`.
 pub(crate) fn any(depth: u8, rng: &mut Rng) -> Json {

@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 
 use fastrand::Rng;
-use rollcall::istio::{
+use rollcall::sources::istio::{
     observer::Settings,
     reply::{Connection, Counters, Listing},
 };
 
 use crate::{
-    Count,
-    bench::{Bench, SETTINGS},
-    fuzz, mangle,
-    model::Effect,
+    fuzz::{Count, fuzz, mangle},
+    istio::{
+        bench::{Bench, SETTINGS},
+        model::Effect,
+    },
 };
 
 thread_local! {

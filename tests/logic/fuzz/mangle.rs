@@ -4,7 +4,7 @@ use fastrand::Rng;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 use serde_json::{Value as Json, json};
 
-use crate::mutate;
+use crate::fuzz::mutate;
 
 const NUMBERS: [u64; 12] =
     [0, 1, 2, 3, 7, 255, 65_536, (1 << 31) - 1, (1 << 32) - 1, (1 << 63) - 1, 1 << 63, u64::MAX];

@@ -12,21 +12,29 @@ use envoy_types::pb::envoy::service::discovery::v3::{
 use fastrand::Rng;
 use prost::Message as _;
 use rollcall::{
-    ads::{self, Content, Generation, Past, Protocol, request::Message},
     engine::Engine,
-    envoy::Schema,
-    ledger::{StreamId, roll::Roll},
-    object::{Meta, Name, XDS_CONFIG},
-    resource::{Resource, ResourceType},
-    sim::{self, Ask, Proxy, Update},
-    status,
-    store::revisions::format::Stored,
-    xdsconfig::{self, Validated},
+    model::{
+        generation::{Content, Generation},
+        object::{Meta, Name, XDS_CONFIG},
+        resource::{Protocol, Resource, ResourceType},
+    },
+    rollout::{
+        ledger::{StreamId, fleet::FleetSnapshot},
+        writes,
+    },
+    server::store::Stored,
+    sim,
+    sim::{Ask, Proxy, Update},
+    sources::{
+        ads,
+        ads::{Past, request::Message},
+    },
+    validation::{envoy::Schema, xdsconfig, xdsconfig::Validated},
 };
 use serde_json::json;
 
 use crate::{
-    mangle,
+    fuzz::mangle,
     support::{config, process::verdict},
 };
 
@@ -75,7 +83,7 @@ fn name(object: &str) -> Name {
 
 impl Rig {
     pub(crate) fn alone() -> Self {
-        let engine = Engine::new(ads::Settings::default(), Some(&status::Settings::default()), true);
+        let engine = Engine::new(ads::Settings::default(), Some(&writes::Settings::default()), true);
         let names = ["*", "a", "b", "e", "l", "r", "t", "front", "back"].into_iter();
         let known = names.chain(ResourceType::ALL.map(ResourceType::url)).map(str::to_owned).collect();
         Self { engine, now: Instant::now(), peers: BTreeMap::new(), known, generations: BTreeMap::new() }
@@ -102,7 +110,7 @@ impl Rig {
             generation,
             selector: kube::core::Selector::default(),
             resources,
-            warnings: Vec::new(),
+            ..Content::default()
         };
         self.put(OBJECTS[object], content.into());
     }
@@ -110,7 +118,7 @@ impl Rig {
     /// As after a restart with an invalid edit, when the stored generation is what is served.
     pub(crate) fn restore(&mut self, stored: Stored) {
         let generation = Generation::Invalid { selector: kube::core::Selector::default() };
-        let past = Past { good: Some((stored.content, stored.converged)), unknown: false };
+        let past = Past { generations: stored.generations, unknown: false };
         let invalid = Validated { generation, errors: vec!["a typo".to_owned()] };
         self.engine.put_config(
             Meta::new(stored.name, stored.uid, 2, stored.created),
@@ -124,13 +132,13 @@ impl Rig {
     /// A client that asks for everything, and takes its responses unread.
     pub(crate) fn listen_to(&mut self, id: &str, protocol: Protocol) {
         let node = Some(sim::node("default", id, &[])).try_into().unwrap();
-        let stream = self.engine.ads.open(&mut self.engine.ledger, node, protocol, 1, self.now).unwrap();
+        let stream = self.engine.open_ads_stream(node, protocol, 1, self.now).unwrap();
         for ty in ResourceType::ALL {
             let ask = Ask { names: vec!["*".to_owned()], subscribe: vec!["*".to_owned()], ..Ask::new(ty) };
             let request = self.read(ask, protocol, None).unwrap().request.unwrap();
-            self.engine.ads.handle(stream, &request, self.now).unwrap();
+            self.engine.ads_mut().handle(stream, &request, self.now).unwrap();
             self.engine.settle(self.now);
-            while self.engine.ads.poll(stream, self.now).is_some() {}
+            while self.engine.ads_mut().poll(stream, self.now).is_some() {}
         }
     }
 
@@ -147,7 +155,7 @@ impl Rig {
         let Some(peer) = self.peers.get_mut(id) else { return };
         peer.outbox.clear();
         if let Some(stream) = peer.stream.take() {
-            self.engine.ads.close(&mut self.engine.ledger, stream, self.now);
+            self.engine.close_ads_stream(stream, self.now);
             self.engine.settle(self.now);
         }
     }
@@ -170,13 +178,15 @@ impl Rig {
     pub(crate) fn send(&mut self, id: &str, ask: Ask, rng: Option<&mut Rng>) -> bool {
         let protocol = self.peers[id].proxy.protocol();
         let is_taken = self.read(ask, protocol, rng).and_then(|Message { node, request }| {
-            let (Engine { ads, ledger, .. }, stream) =
-                (&mut self.engine, &mut self.peers.get_mut(id)?.stream);
+            let (engine, stream) = (&mut self.engine, &mut self.peers.get_mut(id)?.stream);
             if stream.is_none() {
-                *stream =
-                    ads.open(ledger, node.try_into().ok()?, protocol, self.known.len() as u64, self.now).ok();
+                *stream = engine
+                    .open_ads_stream(node.try_into().ok()?, protocol, self.known.len() as u64, self.now)
+                    .ok();
             }
-            request.map_or(Some(()), |request| ads.handle((*stream)?, &request, self.now).ok().map(drop))
+            request.map_or(Some(()), |request| {
+                engine.ads_mut().handle((*stream)?, &request, self.now).ok().map(drop)
+            })
         });
         if is_taken.is_none() {
             self.disconnect(id);
@@ -187,10 +197,11 @@ impl Rig {
 
     fn respond(&mut self) {
         self.engine.settle(self.now);
-        self.engine.ads.take_ready();
+        self.engine.ads_mut().take_ready();
         for Peer { proxy, stream, outbox } in self.peers.values_mut() {
-            while let Some(response) = stream.and_then(|stream| self.engine.ads.poll(stream, self.now)) {
-                let message = &response.into_frames().concat()[rollcall::intake::PREFIX..];
+            while let Some(response) = stream.and_then(|stream| self.engine.ads_mut().poll(stream, self.now))
+            {
+                let message = &response.into_frames().concat()[rollcall::model::resource::GRPC_PREFIX..];
                 let update: Update = match proxy.protocol() {
                     Protocol::StateOfTheWorld => {
                         DiscoveryResponse::decode(message).unwrap().try_into().unwrap()
@@ -217,9 +228,9 @@ impl Rig {
     pub(crate) fn look(&mut self) -> Vec<String> {
         self.engine.settle(self.now);
         self.engine.publish(self.now, "2026-01-01T00:00:00Z");
-        let roll = Roll::new(self.engine.ledger.snapshot());
+        let roll = FleetSnapshot::new(self.engine.ledger().snapshot());
         for (_, member) in roll.members() {
-            self.engine.ledger.holdings(member.id());
+            self.engine.ledger().holdings(member.id());
         }
         let views = self.engine.records().filter_map(|(id, _)| self.engine.view(id, 10, Some("honest")));
         let verdicts: Vec<_> = views.map(|view| verdict(&view.conditions.into())).collect();

@@ -8,18 +8,18 @@ use std::{
 
 use fastrand::Rng;
 use rollcall::{
-    ads::Protocol,
-    engine::Engine,
-    ledger::roll::Roll,
-    object::{Definition, Meta, Name},
-    proto::report::{Hello, ObjectVersion, Observation, Problem, Proxy, ReportRequest, Version},
-    replica::{Members, Membership, Outlook, Presence},
-    report::Ending,
-    resource::ResourceType,
+    model::{
+        object::{Definition, Meta, Name},
+        proto::report::{Hello, ObjectVersion, Observation, Problem, Proxy, ReportRequest, Version},
+        resource::{Protocol, ResourceType},
+    },
+    replication::{LeaseView, Members, Membership, Presence},
+    rollout::ledger::fleet::FleetSnapshot,
     sim::Ask,
+    sources::report::Ending,
 };
 
-use crate::{Count, fuzz, mangle, rig::Rig};
+use crate::fuzz::{Count, fuzz, mangle, rig::Rig};
 
 const STEPS: usize = 60;
 const KIND: &str = "widgets.example.com";
@@ -40,7 +40,7 @@ fn assert_true_of(proxies: usize, rig: &mut Rig) {
         !verdicts.is_empty() && verdicts.iter().all(|verdict| verdict.contains(&expected)),
         "{verdicts:#?}"
     );
-    assert_eq!(Roll::new(rig.engine.ledger.snapshot()).members().count(), proxies);
+    assert_eq!(FleetSnapshot::new(rig.engine.ledger().snapshot()).members().count(), proxies);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn reports() {
     };
     fuzz(100, |rng, count| {
         let (mut rig, mut open) = (Rig::alone(), None);
-        rig.engine.reports.track(KIND);
+        rig.engine.reports_mut().track(KIND);
         for generation in 1..=20 {
             edit(&mut rig, generation);
             let mut known: Vec<_> =
@@ -125,21 +125,24 @@ fn reports() {
             known.extend(["a", "b", "c", "p", "q", "cp", KIND].map(str::to_owned));
             let (valid, is_mangled) = (report(generation, open.is_none(), rng.bool()), rng.bool());
             let request = if is_mangled { mangle::message(&valid, &known, rng) } else { Some(valid) };
-            let Engine { reports, ledger, .. } = &mut rig.engine;
-            let id = *open.get_or_insert_with(|| reports.open().unwrap());
-            let is_taken =
-                request.is_some_and(|request| reports.handle(id, &request, ledger, rig.now).is_ok());
+            let engine = &mut rig.engine;
+            let id = *open.get_or_insert_with(|| engine.reports_mut().open().unwrap());
+            let is_taken = request.is_some_and(|request| engine.handle_report(id, &request, rig.now).is_ok());
             if (is_mangled && !count.note(is_taken)) || !is_taken || generation == 20 || rng.u8(..10) == 0 {
-                reports.end(id, if rng.bool() { Ending::Goodbye } else { Ending::Broken }, ledger, rig.now);
+                engine.end_report_stream(
+                    id,
+                    if rng.bool() { Ending::Goodbye } else { Ending::Broken },
+                    rig.now,
+                );
                 open = None;
             }
             rig.pass(pause(rng), "");
             rig.look();
         }
         edit(&mut rig, 21);
-        let Engine { reports, ledger, .. } = &mut rig.engine;
-        let id = reports.open().unwrap();
-        reports.handle(id, &report(21, true, false), ledger, rig.now).unwrap();
+        let engine = &mut rig.engine;
+        let id = engine.reports_mut().open().unwrap();
+        engine.handle_report(id, &report(21, true, false), rig.now).unwrap();
         (0..3).for_each(|_| rig.pass(600, ""));
         assert_true_of(1, &mut rig);
     });
@@ -147,7 +150,7 @@ fn reports() {
 
 fn set_term(rig: &mut Rig, leads: bool, members: Members) {
     let term_end = leads.then(|| rig.now + Duration::from_secs(12));
-    rig.engine.follow_leases(&Outlook { term_end, members, is_stale: false }, rig.now);
+    rig.engine.follow_leases(&LeaseView { term_end, members, is_stale: false }, rig.now);
 }
 
 struct Pair {
@@ -171,36 +174,40 @@ impl Pair {
         let known = ["front", "back", "member", "leader", "default/near", "default/far"].map(str::to_owned);
         let (now, leader, member) = (self.leader.now, &mut self.leader.engine, &mut self.member.engine);
         if self.link.is_none() {
-            leader.replicas.as_mut()?.call("member");
+            leader.replicas_mut()?.0.call("member");
         }
-        let mut guidance = leader.replicas.as_mut()?.poll_guidance(&leader.ledger, "member")?;
+        let (replicas, ledger) = leader.replicas_mut()?;
+        let mut leader_update = replicas.poll_leader_update(ledger, "member")?;
         if let Some((rng, count)) =
             mutants.as_mut().and_then(|(rng, count)| rng.bool().then_some((rng, count)))
         {
-            let mangled = mangle::message(&guidance, &known, rng);
+            let mangled = mangle::message(&leader_update, &known, rng);
             count.note(mangled.is_some());
-            guidance = mangled?;
+            leader_update = mangled?;
         }
-        let link = self.link.or_else(|| member.replicas.as_mut()?.answer(&member.ledger, &guidance, now))?;
+        let (replicas, ledger) = member.replicas_mut()?;
+        let link = self.link.or_else(|| replicas.answer(ledger, &leader_update, now))?;
         self.link = Some(link);
-        member.handle_guidance(link, guidance, now);
+        member.handle_leader_update(link, leader_update, now);
         member.settle(now);
-        let mut update = Some(member.replicas.as_mut()?.poll_update(&member.ledger, link, now)?);
+        let (replicas, ledger) = member.replicas_mut()?;
+        let mut update = Some(replicas.poll_update(ledger, link, now)?);
         let mut mutants = mutants.and_then(|(rng, count)| rng.bool().then_some((rng, count)));
         if let Some((rng, _)) = &mut mutants {
             update = mangle::message(&update?, &known, rng);
         }
         let taken = update.and_then(|update| {
-            leader.replicas.as_mut()?.handle_update(&mut leader.ledger, "member", update, now).ok()
+            let (replicas, ledger) = leader.replicas_mut()?;
+            replicas.handle_update(ledger, "member", update, now).ok()
         });
         mutants.map(|(_, count)| count.note(taken.is_some()));
         taken
     }
 
-    fn hang_up(&mut self) {
-        let Engine { replicas, ledger, .. } = &mut self.leader.engine;
-        replicas.as_mut().unwrap().hang_up(ledger, "member", self.leader.now);
-        self.member.engine.replicas.as_mut().unwrap().end_uplink(self.link.take().unwrap_or(0));
+    fn end_call(&mut self) {
+        let (replicas, ledger) = self.leader.engine.replicas_mut().unwrap();
+        replicas.end_call(ledger, "member", self.leader.now);
+        self.member.engine.replicas_mut().unwrap().0.end_follower_link(self.link.take().unwrap_or(0));
     }
 
     fn step(&mut self, seconds: u64, edit: Option<usize>, mutants: Option<(&mut Rng, &mut Count)>) {
@@ -210,7 +217,7 @@ impl Pair {
         }
         self.lead();
         if self.exchange(mutants).is_none() {
-            self.hang_up();
+            self.end_call();
         }
         self.leader.look();
     }
@@ -236,7 +243,7 @@ fn replica_messages() {
             pair.member.look();
             set_term(&mut pair.member, false, Members::new());
         }
-        pair.hang_up();
+        pair.end_call();
         for edit in [Some(0), Some(1), None, None] {
             pair.step(60, edit, None);
         }

@@ -1,19 +1,19 @@
-//! A mesh with no I/O: istiod replicas as far as they show from outside, and proxies that keep their
+//! A mesh with no I/O: istiods as far as they show from outside, and proxies that keep their
 //! own record of what they hold. Time is in milliseconds, and every delay is drawn from one seed.
 #![allow(dead_code, unreachable_pub, reason = "each test crate uses its own part")]
 
+#[path = "model/istiod.rs"]
+mod istiod;
 #[path = "model/pages.rs"]
 mod pages;
 #[path = "model/proxy.rs"]
 mod proxy;
-#[path = "model/replica.rs"]
-mod replica;
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-pub use self::{proxy::Proxy, replica::Replica};
+pub use self::{istiod::Istiod, proxy::Proxy};
 
 pub const TICK: u64 = 10;
 /// The generation that stands for a deletion.
@@ -35,6 +35,8 @@ pub enum Effect {
     /// Only changed clusters are sent, so a later ACK erases a NACK. Their endpoints are asked for next.
     Cluster,
     Listener,
+    /// A listener that names a new route table. The proxy asks for that table alone, and its ACK erases a NACK.
+    Port,
     Route,
     /// A listener for an Envoy, and an authorization for a ztunnel.
     Policy,
@@ -50,11 +52,13 @@ pub struct Object {
     pub is_bad: bool,
     /// Bit `n` is set if it concerns proxy `n`. The others are skipped.
     pub audience: u32,
+    /// The only namespace whose Envoys it concerns, if it is not for the whole mesh.
+    pub namespace: Option<&'static str>,
 }
 
 impl Object {
     pub fn new(generation: i64, effect: Effect) -> Self {
-        Self { generation, effect, is_bad: false, audience: u32::MAX }
+        Self { generation, effect, is_bad: false, audience: u32::MAX, namespace: None }
     }
 }
 
@@ -65,7 +69,7 @@ pub type Config = BTreeMap<String, Object>;
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub debounce: u64,
-    /// From the API server to a replica's store.
+    /// From the API server to an istiod's store.
     pub watch: u64,
     /// From the store to the debouncer. The observer assumes that this is under a second.
     pub handoff: u64,
@@ -97,18 +101,18 @@ impl Clock {
 pub struct Mesh {
     pub clock: Clock,
     pub config: Config,
-    pub replicas: Vec<Replica>,
+    pub istiods: Vec<Istiod>,
     pub proxies: Vec<Proxy>,
     /// Endpoints change this often, if at all.
     pub churn: Option<u64>,
 }
 
 impl Mesh {
-    pub fn new(seed: u64, timing: Timing, replicas: usize, proxies: usize) -> Self {
+    pub fn new(seed: u64, timing: Timing, istiods: usize, proxies: usize) -> Self {
         Self {
             clock: Clock { now: 0, timing, rng: Rng::with_seed(seed) },
             config: Config::new(),
-            replicas: (0..replicas).map(|_| Replica::start(0, &Config::new())).collect(),
+            istiods: (0..istiods).map(|_| Istiod::start(0, &Config::new())).collect(),
             proxies: (0..proxies).map(Proxy::new).collect(),
             churn: None,
         }
@@ -116,15 +120,15 @@ impl Mesh {
 
     pub fn apply(&mut self, uid: &str, object: Object) {
         self.config.insert(uid.to_owned(), object);
-        for replica in &mut self.replicas {
-            replica.notify(uid, object, &mut self.clock);
+        for istiod in &mut self.istiods {
+            istiod.notify(uid, object, &mut self.clock);
         }
     }
 
-    /// Its proxies turn to another replica after `away`, or to it once it is back after `down`.
-    pub fn kill(&mut self, replica: usize, down: u64, away: u64) {
-        self.replicas[replica].down_until = Some(self.clock.now + down);
-        for proxy in self.proxies.iter_mut().filter(|proxy| proxy.replica() == Some(replica)) {
+    /// Its proxies turn to another istiod after `away`, or to it once it is back after `down`.
+    pub fn kill(&mut self, istiod: usize, down: u64, away: u64) {
+        self.istiods[istiod].down_until = Some(self.clock.now + down);
+        for proxy in self.proxies.iter_mut().filter(|proxy| proxy.istiod() == Some(istiod)) {
             proxy.disconnect(self.clock.now + away);
         }
     }
@@ -132,30 +136,36 @@ impl Mesh {
     pub fn tick(&mut self) {
         let clock = &mut self.clock;
         clock.now += TICK;
-        for (index, replica) in self.replicas.iter_mut().enumerate() {
-            match replica.down_until {
+        for (index, istiod) in self.istiods.iter_mut().enumerate() {
+            match istiod.down_until {
                 Some(until) if clock.now < until => continue,
-                Some(_) => *replica = Replica::start(clock.now, &self.config),
+                Some(_) => *istiod = Istiod::start(clock.now, &self.config),
                 None => {}
             }
             if self.churn.is_some_and(|every| clock.now.is_multiple_of(every)) {
-                replica.take_event(None, clock.now);
+                istiod.take_event(None, clock.now);
             }
-            if let Some(push) = replica.tick(clock) {
-                for proxy in self.proxies.iter_mut().filter(|proxy| proxy.replica() == Some(index)) {
+            if let Some(push) = istiod.tick(clock) {
+                for proxy in self.proxies.iter_mut().filter(|proxy| proxy.istiod() == Some(index)) {
                     proxy.enqueue(&push, clock);
                 }
             }
         }
         for proxy in &mut self.proxies {
-            proxy.tick(&mut self.replicas, clock);
+            proxy.tick(&mut self.istiods, clock);
         }
     }
 
-    /// The proxies that the object concerns and that lack this generation, by their own records.
+    /// The proxies that the object concerns and that lack this generation, by their own records. A newcomer lacks
+    /// it only if the first config that it was sent is older.
     pub fn lacking(&self, uid: &str, generation: i64) -> Vec<String> {
         let lacks = |proxy: &&Proxy| {
             proxy.type_for(&self.config[uid]).is_some()
+                && !(proxy.is_newcomer
+                    && proxy
+                        .first_config
+                        .as_ref()
+                        .is_none_or(|first| first.get(uid).is_some_and(|it| it.generation >= generation)))
                 && proxy.holds.get(uid).is_none_or(|held| *held < generation)
         };
         self.proxies.iter().filter(lacks).map(Proxy::id).collect()

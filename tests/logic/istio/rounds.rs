@@ -1,19 +1,19 @@
 //! One guard at a time. Every look at a verdict also checks that no True so far was early.
 
 use rollcall::{
-    istio::observer::{Beacon, Settings},
-    verdict::Reason,
+    model::status::Reason,
+    sources::istio::observer::{Beacon, Census, Settings},
 };
 
-use crate::{
-    bench::{Bench, SETTINGS},
+use crate::istio::{
+    bench::{Bench, NO_RESEND, SETTINGS},
     model::{Effect, Mesh, Object, Proxy, Timing, Type},
 };
 
 const DONE: &str = "UpToDate: 3/3 proxies up to date.";
 
 #[track_caller]
-fn assert_starts(said: &str, expected: &str) {
+pub(super) fn assert_starts(said: &str, expected: &str) {
     assert!(said.starts_with(expected), "{said:?} should start with {expected:?}");
 }
 
@@ -40,7 +40,7 @@ fn an_edit_costs_one_beacon_and_an_idle_mesh_none() {
     assert_eq!(bench.after(1, "route"), DONE);
     bench.mesh.proxies.pop();
     assert_eq!(bench.after(120, "route"), DONE, "the count is frozen");
-    assert_eq!(bench.beacons, [Beacon::Telemetry]);
+    assert_eq!(bench.beacons, ["Telemetry"]);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_refusal_rejects_its_edit_blocks_the_next_and_ends_with_the_fix() {
     bench.edit("cluster", Effect::Cluster);
     assert_starts(
         &bench.after(8, "cluster"),
-        "Blocked: 2/3 proxies up to date. shop/web-1 was already refusing",
+        "Blocked: 2/3 proxies up to date. shop/web-1 is refusing routes because of VirtualService istio-system/route: that",
     );
     bench.edit("route", Effect::Route);
     assert_eq!([bench.after(8, "route"), bench.after(0, "cluster")], [DONE; 2]);
@@ -102,7 +102,7 @@ fn a_refusal_rejects_its_edit_blocks_the_next_and_ends_with_the_fix() {
 #[test]
 fn an_erased_nack_leaves_the_edit_unconfirmed_however_far_our_watch_lags() {
     for lag in [0, 60_000] {
-        let mut bench = with_a_picky_proxy(SETTINGS);
+        let mut bench = with_a_picky_proxy(NO_RESEND);
         bench.mesh.apply("bad", Object { is_bad: true, ..Object::new(1, Effect::Cluster) });
         bench.run(500);
         bench.mesh.apply("good", Object::new(1, Effect::Cluster));
@@ -114,9 +114,9 @@ fn an_erased_nack_leaves_the_edit_unconfirmed_however_far_our_watch_lags() {
 
 #[test]
 fn a_nack_erased_before_the_start_leaves_the_edit_unconfirmed() {
-    let mut bench = with_an_erased_nack(SETTINGS);
+    let mut bench = with_an_erased_nack(NO_RESEND);
     bench.run(500);
-    bench.restart_observer(SETTINGS);
+    bench.restart_observer(NO_RESEND);
     bench.announce("bad");
     assert_starts(&bench.after(10, "bad"), "Unconfirmed");
 }
@@ -124,36 +124,45 @@ fn a_nack_erased_before_the_start_leaves_the_edit_unconfirmed() {
 #[test]
 fn a_recheck_clears_an_innocent_bystander() {
     let mut bench = with_an_erased_nack(SETTINGS);
+    bench.may_write = |target| target.beacon != Beacon::EnvoyFilter;
     bench.edit("route", Effect::Route);
     bench.spoil("bad", Effect::Cluster);
     bench.run(500);
     bench.edit("good", Effect::Cluster);
-    assert_starts(&bench.after(10, "route"), "Unconfirmed");
+    let said = bench.after(10, "route");
+    assert!(said.starts_with("Unconfirmed") && said.contains("create and patch on envoyfilters"), "{said}");
     bench.recheck("route");
     assert_eq!(bench.after(10, "route"), DONE);
 }
 
 #[test]
 fn a_resend_brings_an_erased_nack_back() {
-    let mut bench = with_an_erased_nack(Settings { resend: true, ..SETTINGS });
+    let mut bench = with_an_erased_nack(SETTINGS);
     assert_starts(&bench.after(20, "bad"), "Rejected");
-    assert_eq!(bench.beacons, [Beacon::Telemetry, Beacon::EnvoyFilter, Beacon::Telemetry]);
+    assert_eq!(bench.after(120, "good"), DONE);
+    assert_eq!(
+        bench.beacons.iter().filter(|it| it.ends_with("EnvoyFilter")).collect::<Vec<_>>(),
+        ["shop/EnvoyFilter"]
+    );
 }
 
 #[test]
-fn a_killed_replica_is_named_and_its_proxies_keep_their_place() {
+fn a_killed_istiod_is_named_and_its_proxies_keep_their_place() {
     let mut bench = Bench::simple(SETTINGS);
     bench.mesh.kill(0, 4000, 15_000);
     bench.edit("route", Effect::Route);
     assert_eq!(bench.after(3, "route"), "SourceUnavailable: Cannot read istiod 0: connection refused");
-    assert_eq!(bench.after(8, "route"), "Propagating: 0/3 proxies up to date.");
+    assert_eq!(
+        bench.after(8, "route"),
+        "Propagating: 0/3 proxies up to date. Disconnected: shop/web-0, shop/web-1, shop/web-2."
+    );
     assert_eq!(bench.after(8, "route"), DONE);
 }
 
 #[test]
-fn a_replica_that_is_scaled_away_takes_no_suspicion_with_it() {
-    let mut bench = Bench::new(Mesh::new(1, Timing::default(), 2, 6), SETTINGS);
-    bench.mesh.proxies.iter_mut().find(|proxy| proxy.replica() == Some(1)).unwrap().is_picky = true;
+fn an_istiod_that_is_scaled_away_hides_no_nack() {
+    let mut bench = Bench::new(Mesh::new(1, Timing::default(), 2, 6), NO_RESEND);
+    bench.mesh.proxies.iter_mut().find(|proxy| proxy.istiod() == Some(1)).unwrap().is_picky = true;
     bench.spoil("bad", Effect::Cluster);
     bench.run(500);
     bench.edit("good", Effect::Cluster);
@@ -168,9 +177,12 @@ fn an_absent_proxy_counts_until_its_pod_is_gone_or_the_patience_is_over() {
     let mut bench = Bench::simple(SETTINGS);
     bench.mesh.proxies.truncate(1);
     bench.edit("route", Effect::Route);
-    assert_eq!(bench.after(5, "route"), "Propagating: 1/3 proxies up to date.");
-    bench.observer.handle_pod_deleted("shop/web-2", bench.now());
-    assert_eq!(bench.after(1, "route"), "Propagating: 1/2 proxies up to date.");
+    assert_eq!(
+        bench.after(5, "route"),
+        "Propagating: 1/3 proxies up to date. Disconnected: shop/web-1, shop/web-2."
+    );
+    bench.observer.handle_pod("shop/web-2", None, bench.now());
+    assert_eq!(bench.after(1, "route"), "Propagating: 1/2 proxies up to date. Disconnected: shop/web-1.");
     assert_eq!(bench.after(30, "route"), "UpToDate: 1/1 proxies up to date.");
 }
 
@@ -180,7 +192,7 @@ fn a_start_waits_for_as_many_proxies_as_there_were() {
     let back = bench.mesh.clock.now + 10_000;
     bench.mesh.proxies[0].disconnect(back);
     bench.restart_observer(SETTINGS);
-    bench.observer.expect_proxies(3, bench.now());
+    bench.observer.expect_proxies(Census { proxies: 3, without_pod: 3 }, bench.now());
     bench.edit("route", Effect::Route);
     assert_starts(&bench.after(8, "route"), "Settling");
     assert_eq!(bench.after(8, "route"), DONE);
@@ -192,7 +204,7 @@ fn an_empty_mesh_is_not_up_to_date_until_a_proxy_joins() {
     bench.edit("route", Effect::Route);
     assert_eq!(bench.after(20, "route"), "NoProxies: 0/0 proxies up to date.");
     bench.mesh.proxies.push(Proxy::new(0));
-    assert_eq!(bench.after(5, "route"), "UpToDate: 1/1 proxies up to date.");
+    assert_starts(&bench.after(5, "route"), "UpToDate");
 }
 
 #[test]
@@ -200,9 +212,9 @@ fn a_ztunnel_gets_a_beacon_that_reaches_it() {
     let mut mesh = Mesh::new(1, Timing::default(), 1, 3);
     mesh.proxies[0].is_ztunnel = true;
     let mut bench = Bench::new(mesh, SETTINGS);
-    bench.edit("route", Effect::Route);
-    assert_eq!(bench.after(3, "route"), DONE);
-    assert_eq!(bench.beacons, [Beacon::AuthorizationPolicy]);
+    bench.edit("policy", Effect::Policy);
+    assert_eq!(bench.after(3, "policy"), DONE);
+    assert_eq!(bench.beacons, ["AuthorizationPolicy"]);
 }
 
 #[test]
@@ -219,7 +231,7 @@ fn a_deletion_is_done_when_the_last_proxy_has_dropped_it() {
 #[test]
 fn an_object_that_istiod_never_lists_holds_up_no_other() {
     let mut bench = Bench::simple(SETTINGS);
-    bench.mesh.replicas[0].ignores = Some("unread".to_owned());
+    bench.mesh.istiods[0].ignores = Some("unread".to_owned());
     bench.edit("unread", Effect::Route);
     bench.edit("route", Effect::Route);
     assert_eq!(bench.after(3, "route"), DONE);
@@ -230,13 +242,13 @@ fn an_object_that_istiod_never_lists_holds_up_no_other() {
 #[test]
 fn a_beacon_that_cannot_be_written_or_is_not_heard_is_said_so() {
     let mut bench = Bench::simple(SETTINGS);
-    bench.may_write = false;
-    bench.mesh.replicas[0].ignores = Some("Telemetry".to_owned());
+    bench.may_write = |_| false;
+    bench.mesh.istiods[0].ignores = Some("Telemetry".to_owned());
     bench.edit("route", Effect::Route);
     assert_eq!(bench.after(5, "route"), "SourceUnavailable: Cannot write the beacon: forbidden");
-    bench.may_write = true;
+    bench.may_write = |_| true;
     assert_starts(&bench.after(30, "route"), "Settling: istiod does not push the beacon.");
-    bench.mesh.replicas[0].ignores = None;
+    bench.mesh.istiods[0].ignores = None;
     assert_eq!(bench.after(35, "route"), DONE);
 }
 
@@ -260,5 +272,15 @@ fn read_only_mode_outwaits_a_long_debounce_and_writes_nothing() {
     bench.edit("route", Effect::Route);
     assert_starts(&bench.after(2, "route"), "Settling");
     assert_eq!(bench.after(6, "route"), DONE);
-    assert_eq!(bench.beacons, []);
+    assert_eq!(bench.beacons, [""; 0]);
+}
+
+#[test]
+fn a_long_error_keeps_its_cause_and_loses_its_secrets() {
+    let mut bench = with_a_picky_proxy(SETTINGS);
+    let error = format!(r#"{}key {{ inline_string: "SECRET" }}: the cause"#, "route { } ".repeat(500));
+    bench.mesh.proxies[1].error = Some(error.leak());
+    bench.spoil("route", Effect::Route);
+    let said = bench.after(3, "route");
+    assert!(said.contains(r#"inline_string: "[redacted]" }: the cause"#), "{said}");
 }

@@ -1,4 +1,4 @@
-//! The grpc door, and replicas that have to pass each other's.
+//! The gRPC port, and replicas that have to pass each other's.
 
 use std::fs;
 
@@ -6,8 +6,8 @@ use envoy_types::pb::envoy::service::status::v3::{
     ClientStatusRequest, client_status_discovery_service_client::ClientStatusDiscoveryServiceClient,
 };
 use futures::{StreamExt, stream};
-use rollcall::proto::{
-    replica::{Guidance, replica_client::ReplicaClient},
+use rollcall::model::proto::{
+    replica::{LeaderUpdate, replica_client::ReplicaClient},
     report::reporting_client::ReportingClient,
 };
 use serde_json::json;
@@ -57,7 +57,7 @@ async fn csds(channel: Channel, token: Option<&str>) -> Result<usize, Status> {
 }
 
 async fn link(channel: Channel, token: Option<&str>) -> Result<(), Status> {
-    ReplicaClient::new(channel).link(bearing(stream::pending::<Guidance>(), token)).await.map(drop)
+    ReplicaClient::new(channel).link(bearing(stream::pending::<LeaderUpdate>(), token)).await.map(drop)
 }
 
 #[track_caller]

@@ -111,3 +111,18 @@ tests:
       exp_annotations:
         summary: The API server refuses rollcall's status writes.
         description: 75% of status writes fail, so conditions are out of date.
+
+- name: generations that cannot be stored, across a handover
+  interval: 1m
+  input_series:
+  - {series: 'rollcall_unstored_objects{pod="a"}', values: 2x4 0x15}
+  - {series: 'rollcall_unstored_objects{pod="b"}', values: 0x4 2x15}
+  alert_rule_test:
+  - {alertname: RollcallStoreFailing, eval_time: 9m}
+  - alertname: RollcallStoreFailing
+    eval_time: 10m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: rollcall cannot store the generations that a restart falls back to.
+        description: 'Objects whose generations are not stored: 2. The log of the leader has the cause.'

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-const GATES: &str = include_str!("../../../docs/gates.md");
+const GATES: &str = include_str!("../../../docs/reference/gates.md");
 
 fn example(name: &str) -> Vec<Value> {
     documents(&fs::read_to_string(project_file("integrations").join(name)).unwrap())
@@ -156,7 +156,9 @@ fn argo_rollouts_and_flagger_pass_either_replica_only_once_the_object_has_conver
 pub(crate) fn health(object: &Value) -> [String; 2] {
     let settings = example("argo-cd/argocd-cm.yaml").remove(0);
     let lua = &settings["data"]["resource.customizations.health.rollcall.dev_XdsConfig"];
-    let flux = &example("flux/routes.yaml")[0]["spec"]["healthCheckExprs"][0];
+    let checks = ["flux/routes.yaml", "flux/gateway-api.yaml"].map(|it| example(it).remove(0));
+    let checks: Vec<_> = checks.iter().flat_map(|it| items(&it["spec"]["healthCheckExprs"])).collect();
+    let flux = checks.iter().find(|check| check["kind"] == object["kind"]).unwrap_or(&checks[0]);
     [json!({"object": object, "lua": lua}), json!({"object": object, "flux": flux})]
         .map(|request| run(&mut component("DELIVERY_BIN"), &request.to_string()).ok())
 }

@@ -115,7 +115,7 @@ fn with_no_values_two_guarded_replicas_write_status_outlive_an_upgrade_and_are_c
 fn a_release_of_the_crd_alone_upgrades_beside_roles_that_were_made_by_hand() {
     let cluster = Cluster::start_bare();
     let release = Release::new(&cluster, NAMESPACE);
-    let mut older = rollcall::xdsconfig::crd::definition(true);
+    let mut older = rollcall::validation::xdsconfig::crd::definition(true);
     older["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     older["spec"]["versions"][0]["additionalPrinterColumns"] = json!([]);
     run(release.helm("install rollcall --wait").arg(chart("rollcall", &older).path()), "").ok();

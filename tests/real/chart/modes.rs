@@ -2,8 +2,8 @@
 
 use futures::{StreamExt, stream};
 use rollcall::{
-    access::{Doors, Settings},
-    proto::report::reporting_client::ReportingClient,
+    model::proto::report::reporting_client::ReportingClient,
+    server::auth::{Guards, Settings},
 };
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -38,7 +38,7 @@ fn report(runtime: &Runtime, server: &Pod, token: &str, object: &Value) -> Resul
         ..Settings::default()
     };
     runtime.block_on(async {
-        let dialer = Doors::new(tls, None, NAMESPACE, Vec::new()).unwrap().dialer;
+        let dialer = Guards::new(tls, None, NAMESPACE, Vec::new()).unwrap().dialer;
         let mut call = tonic::Request::new(stream::iter([request]).chain(stream::pending()));
         call.metadata_mut().insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap());
         let mut client = ReportingClient::new(dialer.channel(&server.authority("grpc")).unwrap());
@@ -82,6 +82,14 @@ fn a_tracked_kind_gets_conditions_from_an_account_that_has_the_reporter_role() {
         run(&mut follower.https("http", "/api/v1/objects", &format!("--fail --oauth2-bearer {reader}")), "");
     assert!(listed.ok().contains("Widget"));
     assert!(!release.may("rollcall-server", "update widgets -n shop"));
+
+    cluster.install_kind("Gadget", "Namespaced");
+    cluster.kubectl("create rolebinding ci -n shop --clusterrole rollcall-reader --user reader");
+    let files = format!("{widget}\n---\n{{apiVersion: example.com/v1, kind: Gadget, metadata: {{name: b}}}}");
+    let wait = || run(&mut cluster.rollcall("reader", "wait -f - -n shop"), &files);
+    let ran = until("a wait that leaves the gadget out", wait, |ran| ran.code == 0);
+    assert!(ran.out.contains("widget/a: 1/1") && ran.err.contains("Not waiting for Gadget b"), "{ran:?}");
+    assert!(!release.may("anybody", "list leases -A"));
     assert_eq!(release.uninstall(servers), "Widget shop/a\nObjects cleaned: 1\n");
     assert_eq!(cluster.get("widget/a -n shop")["status"]["conditions"], Value::Null);
 }
@@ -172,8 +180,9 @@ fn the_other_values_reach_the_pod_and_the_beacons_rights_follow_them() {
             cluster.try_kubectl("create -f - -o jsonpath={.status.allowed}", &review.to_string()).ok() == "true"
         })
     };
-    assert_eq!((beacons("mesh"), beacons(NAMESPACE)), ([true; 3], [false; 3]));
-    release.upgrade("--reuse-values --set istio.resend=false,istio.readOnly=true");
+    assert_eq!((beacons("mesh"), beacons(NAMESPACE)), ([true; 3], [true, false, true]));
+    assert!(release.may("rollcall-server", &format!("get configmaps/mesh-roots -n {NAMESPACE}")));
+    release.upgrade("--reuse-values --set istio.readOnly=true");
     until("no right to a beacon", || beacons("mesh"), |may| *may == [false; 3]);
 }
 

@@ -23,7 +23,7 @@ use crate::{
 };
 
 const RULES: &str = include_str!("../../../charts/rollcall/files/alerts.yaml");
-const RUNBOOKS: &str = include_str!("../../../docs/alerts.md");
+const RUNBOOKS: &str = include_str!("../../../docs/reference/monitoring.md");
 
 struct Prometheus {
     port: u16,

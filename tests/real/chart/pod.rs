@@ -79,10 +79,13 @@ impl Pod {
     }
 
     pub(super) fn await_probes(&self) {
-        for probe in ["livenessProbe", "readinessProbe"] {
-            let get = &self.container.spec()[probe]["httpGet"];
-            until(probe, || self.fetch(text(&get["port"]), text(&get["path"])), |ran| ran.code == 0);
-        }
+        self.await_probe("livenessProbe");
+        self.await_probe("readinessProbe");
+    }
+
+    pub(super) fn await_probe(&self, probe: &str) {
+        let get = &self.container.spec()[probe]["httpGet"];
+        until(probe, || self.fetch(text(&get["port"]), text(&get["path"])), |ran| ran.code == 0);
     }
 
     pub(super) fn fetch(&self, port: &str, path: &str) -> Ran {

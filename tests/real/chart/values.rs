@@ -35,7 +35,8 @@ fn the_schema_refuses_bad_values_and_names_them() {
         ("ipFamily=6", "ipFamily"),
         ("image.digest=latest", "digest"),
         ("networkPolicy.from.admin=[]", "admin"),
-        ("istio.readOnly=true,istio.resend=true", "resend"),
+        ("istio.ignoreProxies={app!=web}", "ignoreProxies"),
+        ("istio.service=other/istiod", "service"),
         ("tls.certManager.issuerRef.kind=Issuer", "name"),
         ("tls.existingSecret=mine,tls.certManager.issuerRef.name=theirs", "issuerRef"),
     ] {
@@ -52,7 +53,7 @@ fn the_crd_has_its_status_defaults_only_with_status_on() {
         let crd = rendered("CustomResourceDefinition", &format!("status.enabled={is_on}")).remove(0);
         let schema = |crd: &Value| crd["spec"]["versions"][0]["schema"].to_string().replace("0.0", "0");
         let expected: Value =
-            serde_json::from_str(&schema(&rollcall::xdsconfig::crd::definition(is_on))).unwrap();
+            serde_json::from_str(&schema(&rollcall::validation::xdsconfig::crd::definition(is_on))).unwrap();
         assert_eq!(serde_json::from_str::<Value>(&schema(&crd)).unwrap(), expected);
     }
 }
@@ -92,4 +93,46 @@ fn any_release_name_gives_names_that_a_service_and_a_job_can_have() {
             assert!(is_label || object["kind"] == "CustomResourceDefinition", "{name}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn the_right_to_resend_comes_only_with_the_admission_policy() {
+    for (values, expected) in [
+        ("istio.enabled=true --kube-version 1.30.0", (true, 1)),
+        ("istio.enabled=true --kube-version 1.29.9", (false, 0)),
+        ("istio.enabled=true,istio.resend=false", (false, 1)),
+        ("istio.enabled=true,istio.readOnly=true", (false, 0)),
+    ] {
+        let roles = [rendered("Role", values), rendered("ClusterRole", values)].concat();
+        let may_resend = (roles.iter().flat_map(|role| items(&role["rules"])))
+            .any(|rule| rule["resources"][0] == "envoyfilters" && rule["verbs"][0] == "create");
+        assert_eq!(
+            (may_resend, rendered("ValidatingAdmissionPolicyBinding", values).len()),
+            expected,
+            "{values}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn the_pods_stay_out_of_the_mesh_and_can_take_istiods_root_from_a_cluster_trust_bundle() {
+    let values =
+        "istio.enabled=true,istio.clusterTrustBundle=istio.io:istiod-ca:root-cert,istio.audience=mesh";
+    for kind in ["Deployment", "Job"] {
+        let labels = &rendered(kind, values)[0]["spec"]["template"]["metadata"]["labels"];
+        assert_eq!(
+            [&labels["sidecar.istio.io/inject"], &labels["istio.io/dataplane-mode"]],
+            ["false", "none"]
+        );
+    }
+    let pod = rendered("Deployment", values).remove(0)["spec"]["template"]["spec"].take();
+    let (container, sources) = (&pod["containers"][0], &pod["volumes"][1]["projected"]["sources"]);
+    assert_eq!(sources[1]["serviceAccountToken"]["audience"], "mesh");
+    assert_eq!(sources[2]["clusterTrustBundle"]["name"], "istio.io:istiod-ca:root-cert");
+    let (directory, file) =
+        (&container["volumeMounts"][1]["mountPath"], &sources[2]["clusterTrustBundle"]["path"]);
+    let flag = format!("--istiod-ca-file={}/{}", text(directory), text(file));
+    assert!(items(&container["args"]).any(|argument| *argument == flag));
 }

@@ -1,7 +1,16 @@
 # The values that no other test sets.
 image: {repository: mine, digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
 imagePullSecrets: [{name: pull}]
-istio: {enabled: true, service: istiod-canary, revisions: [canary, 1-30], meshRootNamespace: mesh, ambient: true, resend: true}
+istio:
+  enabled: true
+  service: [istiod-canary, istiod-1-30]
+  revisions: [canary, 1-30]
+  ignoreProxies: ["app=legacy,tier", rollcall.dev/namespace=lab]
+  meshRootNamespace: mesh
+  ambient: true
+  serverName: istiod.example.com
+  caConfigMap: mesh-roots
+  audience: mesh
 service: {type: LoadBalancer, annotations: {example.com/internal: "true"}}
 drainSeconds: 45
 log: {format: text, level: "info,kube=warn"}

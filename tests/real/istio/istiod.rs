@@ -7,18 +7,31 @@ use std::{
     process::Command,
 };
 
+use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Kube, Setup};
+use super::harness::Kube;
 use crate::{
     component,
     support::{eventually, free_port, http_as, process::Process},
 };
 
-pub(super) struct Istiod {
-    pub(super) process: Process,
-    pub(super) xds: u16,
-    pub(super) monitoring: u16,
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub(crate) env: &'a [(&'a str, &'a str)],
+    pub(crate) flags: &'a str,
+    /// The mesh config, as YAML.
+    pub(crate) mesh: &'a str,
+    /// Whether it has its TLS port, for a server that finds it through a Service.
+    pub(crate) tls: bool,
+}
+
+pub(crate) const DEFAULTS: Options<'static> = Options { env: &[], flags: "", mesh: "{}", tls: false };
+
+pub(crate) struct Istiod {
+    pub(crate) process: Process,
+    pub(crate) xds: u16,
+    pub(crate) monitoring: u16,
     name: String,
     secure: u16,
     http: u16,
@@ -27,10 +40,10 @@ pub(super) struct Istiod {
 }
 
 impl Istiod {
-    pub(super) fn start(kube: &Kube, index: usize, setup: Setup) -> Self {
+    pub(crate) fn start(kube: &Kube, index: usize, options: Options<'_>) -> Self {
         let (directory, name) = (TempDir::new().unwrap(), format!("istiod-{index}"));
         let [xds, monitoring, secure, http] = [(); 4].map(|()| free_port());
-        fs::write(directory.path().join("mesh.yaml"), "enableAutoMtls: false\n").unwrap();
+        fs::write(directory.path().join("mesh.yaml"), options.mesh).unwrap();
         let mut command = component("ISTIOD_BIN");
         command.env_clear().current_dir(directory.path()).env("POD_NAME", &name).envs([
             ("POD_NAMESPACE", "istio-system"),
@@ -43,14 +56,15 @@ impl Istiod {
             ("PILOT_ENABLE_METADATA_EXCHANGE", "false"),
             ("PILOT_ENABLE_ALPN_FILTER", "false"),
         ]);
-        command.envs(setup.env.iter().copied()).arg("discovery").args([
+        command.envs(options.env.iter().copied()).arg("discovery").args([
             format!("--kubeconfig={}", kube.cluster.kubeconfig("admin").display()),
             format!("--grpcAddr=127.0.0.1:{xds}"),
             format!("--httpAddr=127.0.0.1:{http}"),
             format!("--monitoringAddr=127.0.0.1:{monitoring}"),
         ]);
         command.args(["--meshConfig=mesh.yaml", "--httpsAddr=", "--ctrlz_port=0", "--shutdownDuration=1s"]);
-        if setup.tls {
+        command.args(options.flags.split_whitespace());
+        if options.tls {
             command.arg(format!("--secureGRPCAddr=127.0.0.1:{secure}"));
         } else {
             command
@@ -67,24 +81,36 @@ impl Istiod {
         eventually("a ready istiod", || matches!(http_as("localhost", self.http, "/ready"), Ok((200, _))));
     }
 
-    pub(super) fn start_again(&mut self) {
+    pub(crate) fn start_again(&mut self) {
         self.process = Process::spawn(&mut self.command);
         self.await_ready();
     }
 
-    pub(super) fn publish(&self, kube: &Kube) {
-        kube.publish(&self.name, self.secure, self.monitoring);
+    pub(crate) fn publish(&self, kube: &Kube) {
+        self.publish_as(kube, "istiod", Some("default"));
+    }
+
+    /// With a revision, the Service has the labels that Istio's chart gives it.
+    pub(crate) fn publish_as(&self, kube: &Kube, service: &str, revision: Option<&str>) {
+        let labels =
+            revision.map_or(json!({}), |revision| json!({"app": "istiod", "istio.io/rev": revision}));
+        kube.publish(&self.name, (service, labels), self.secure, self.monitoring);
+    }
+
+    /// The flag of `rollcall serve` that names it by its address.
+    pub(crate) fn flag(&self) -> String {
+        format!("--istiod http://127.0.0.1:{}", self.monitoring)
     }
 
     /// HTTP/1.0, so that the reply is not chunked.
-    pub(super) fn page(&self, path: &str) -> String {
+    pub(crate) fn page(&self, path: &str) -> String {
         let mut stream = TcpStream::connect(("127.0.0.1", self.monitoring)).unwrap();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         io::read_to_string(stream).unwrap().split_once("\r\n\r\n").unwrap().1.to_owned()
     }
 
-    /// The sum of a metric over all its labels.
-    pub(super) fn total(&self, name: &str) -> f64 {
+    /// The sum of a metric over all its labels, or of the one series that `name` spells out.
+    pub(crate) fn total(&self, name: &str) -> f64 {
         let metrics = self.page("/metrics");
         let lines = metrics
             .lines()
@@ -93,7 +119,7 @@ impl Istiod {
     }
 
     /// The lines of its metrics that move when it is told of a change, or pushes.
-    pub(super) fn activity(&self) -> Vec<String> {
+    pub(crate) fn activity(&self) -> Vec<String> {
         let series =
             ["pilot_inbound_updates", "pilot_pushcontext_init_seconds_count", "pilot_proxy_queue_time_count"];
         let metrics = self.page("/metrics");

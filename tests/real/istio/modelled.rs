@@ -2,11 +2,13 @@
 
 use std::thread::sleep;
 
-use rollcall::istio::KINDS;
+use rollcall::model::istio_kinds::KINDS;
 use serde_json::{Value, json};
 
 use super::{
-    IDLE, Kube, object, route,
+    IDLE, Kube,
+    model::Proxy,
+    object, route,
     served::{Fault, Served},
     service_entry,
 };
@@ -38,22 +40,27 @@ fn every_kind_gets_its_conditions_and_idling_and_restarting_write_nothing() {
     kube.cluster.run(&format!("wait {} --timeout 60s", names.join(" "))).ok();
     for (kind, name) in KINDS.iter().zip(&names) {
         until("validation", || validation(&kube, name), |said| said["observedGeneration"] == 1);
-        let expected = if kind.pushed { "1 UpToDate: 4/4 proxies up to date." } else { "null : " };
+        let expected = match kind.name {
+            _ if !kind.pushed => "null : ",
+            // The mesh has no gateway, and the route has no host.
+            "Gateway" | "VirtualService" => "1 UpToDate: 0/0 proxies up to date.",
+            _ => "1 UpToDate: 4/4 proxies up to date.",
+        };
         assert_eq!(verdict(&kube.status(name)["conditions"]), expected, "{name}");
         assert_eq!(kube.status(name).as_object().unwrap().len(), 1, "only conditions on {name}");
     }
     let table = kube.cluster.run("status").ok();
-    assert!(table.lines().any(|row| row.starts_with("virtualservice/one") && row.contains("4/4")), "{table}");
+    assert!(table.lines().any(|row| row.starts_with("sidecar/one") && row.contains("4/4")), "{table}");
     assert_eq!(server.metric(r#"rollcall_proxies{source="istiod"}"#), Some(4.0));
     assert_eq!(server.metric(r#"rollcall_objects{kind="Gateway",reason="UpToDate"}"#), Some(1.0));
-    assert_eq!(server.metric(r#"rollcall_convergence_seconds_count{kind="Gateway"}"#), Some(1.0));
+    assert_eq!(server.metric(r#"rollcall_convergence_seconds_count{kind="Sidecar"}"#), Some(1.0));
 
     let writes = kube.writes();
     server.stop();
     server.start_again();
     sleep(IDLE);
     assert_eq!(kube.writes(), writes);
-    assert!(server.ask("status vs/one").ok().contains("4/4 proxies up to date."));
+    assert!(server.ask("status sidecar/one").ok().contains("4/4 proxies up to date."));
 }
 
 #[test]
@@ -110,16 +117,19 @@ fn what_others_wrote_survives_our_writes_and_our_cleaning() {
 #[test]
 #[ignore = "needs real components: run tests/real.sh"]
 fn wait_follows_a_held_proxy_a_refusal_findings_and_a_deletion() {
-    let (kube, model, server) = start("--patience 2s");
+    let (kube, model, mut server) = start("--patience 2s");
     let wait = |words: &str| kube.cluster.run(&format!("wait {words}"));
     model.mesh.lock().proxies[3].held_until = u64::MAX;
     kube.apply(&route("web", "a"));
-    kube.await_verdict("vs/web", "1 Propagating: 3/4 proxies up to date. Waiting for shop/web-3.");
-    wait("vs/web --timeout 1s").fails(4, "shop/web-3");
+    kube.await_verdict("vs/web", "1 Propagating: 3/4 proxies up to date. Waiting for default/web-3.");
+    wait("vs/web --timeout 1s").fails(4, "default/web-3");
     wait("virtualservice web.default --threshold 0.75").ok();
-    server.ask("wait vs/web --proxy shop/web-1").ok();
-    let (all, held) = (server.ask("proxies").ok(), server.ask("proxies web-3.shop").ok());
-    assert!(all.contains("shop/web-3   istiod   Pending") && all.matches("UpToDate").count() == 3, "{all}");
+    server.ask("wait vs/web --proxy default/web-1").ok();
+    let (all, held) = (server.ask("proxies").ok(), server.ask("proxies web-3.default").ok());
+    assert!(
+        all.contains("default/web-3   istiod   Pending") && all.matches("UpToDate").count() == 3,
+        "{all}"
+    );
     assert!(held.contains("virtualservice/web   1            Pending"), "{held}");
     model.mesh.lock().proxies[3].held_until = 0;
 
@@ -133,13 +143,17 @@ fn wait_follows_a_held_proxy_a_refusal_findings_and_a_deletion() {
     wait("vs/web se/web --strict").ok();
 
     kube.apply(&route("web", "refuse"));
-    wait("vs/web").fails(3, "Rejected by shop/web-0");
+    wait("vs/web").fails(3, "Rejected by default/web-0");
     wait("vs/web --threshold 0.9").fails(3, "rejected while this was rolling out");
     kube.apply(&route("web", "b"));
     wait("vs/web").ok();
 
     model.mesh.lock().proxies[3].held_until = u64::MAX;
     kube.cluster.kubectl("delete vs/web");
+    server.ask("wait vs/web --for delete --timeout 5s").fails(4, "Deleted");
+    kube.cluster.await_stored_deletion(false);
+    server.process.kill();
+    server.start_again();
     server.ask("wait vs/web --for delete --timeout 5s").fails(4, "Deleted");
     model.mesh.lock().proxies[3].held_until = 0;
     server.ask("wait vs/web --for delete").ok();
@@ -211,8 +225,7 @@ fn a_reply_that_is_cut_huge_slow_or_alien_gives_source_unavailable_with_the_caus
 #[ignore = "needs real components: run tests/real.sh"]
 fn a_proxy_whose_pod_is_deleted_stops_counting_at_once() {
     let (kube, model, server) = start("--patience 1h");
-    kube.cluster.kubectl("create namespace shop");
-    kube.cluster.kubectl("run web-3 -n shop --image=none");
+    kube.cluster.kubectl("run web-3 --image=none");
     until(
         "the proxies",
         || server.metric(r#"rollcall_proxies{source="istiod"}"#),
@@ -221,6 +234,46 @@ fn a_proxy_whose_pod_is_deleted_stops_counting_at_once() {
     model.mesh.lock().proxies.pop();
     kube.apply(&route("web", "a"));
     kube.await_verdict("vs/web", "1 Propagating: 3/4");
-    kube.cluster.kubectl("delete pod web-3 -n shop");
+    kube.cluster.kubectl("delete pod web-3");
     assert_eq!(kube.await_verdict("vs/web", "1 UpToDate"), "1 UpToDate: 3/3 proxies up to date.");
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn the_beacons_of_the_first_release_are_read_written_again_and_cleaned() {
+    let kube = Kube::start();
+    let model = Served::start(&kube, 1, 2);
+    let never = json!({"rollcall-never": "1767323045000000"});
+    for (kind, spec) in [
+        ("telemetry", json!({"selector": {"matchLabels": never}})),
+        ("ap", json!({"selector": {"matchLabels": never}, "action": "AUDIT"})),
+        ("envoyfilter", json!({"workloadSelector": {"labels": never}})),
+    ] {
+        let mut beacon = object(&format!("{kind}/rollcall-beacon.istio-system"), spec);
+        beacon["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": "rollcall"});
+        beacon["metadata"]["annotations"] =
+            json!({"galley.istio.io/analyze-suppress": "IST0101", "rollcall.dev/proxies": "3"});
+        kube.cluster
+            .try_kubectl("apply --server-side --field-manager=rollcall -f -", &beacon.to_string())
+            .ok();
+    }
+    let mut server = kube.cluster.serve(&format!("{} --patience 1h", model.flags));
+    kube.apply(&route("web", "a"));
+    until("a round", || kube.beacons("telemetry"), |writes| *writes > 1);
+    kube.cluster.run("wait vs/web --timeout 4s").fails(4, "");
+    let mut third = Proxy::new(2);
+    third.namespace = "default";
+    model.mesh.lock().proxies.push(third);
+    kube.await_verdict("vs/web", "1 UpToDate: 3/3");
+
+    let beacon = kube.get("telemetry/rollcall-beacon.istio-system");
+    assert_eq!(
+        beacon["metadata"]["annotations"]["galley.istio.io/analyze-suppress"],
+        "IST0101,IST0127,IST0171"
+    );
+    assert_eq!(beacon["status"], Value::Null);
+    assert!(!kube.cluster.run("status -A").ok().contains("rollcall-beacon"));
+    server.stop();
+    kube.cluster.run("clean").ok();
+    assert_eq!(["telemetry", "ap", "envoyfilter"].map(|kind| kube.beacons(kind)), [0; 3]);
 }

@@ -17,12 +17,12 @@ fn only_the_leader_runs_rounds_and_each_leader_starts_afresh() {
     assert!(!set.server(1).process.log().contains("watching istiod"));
 
     sleep(IDLE);
-    let (stored, beacons) = (kube.get("default", "vs/web"), kube.beacons("telemetry"));
+    let (stored, beacons) = (kube.get("vs/web"), kube.beacons("telemetry"));
     set.replicas[0].line.send_replace(false);
     set.server(1).process.await_log("watching istiod");
     assert_eq!(set.server(0).metric(r#"rollcall_proxies{source="istiod"}"#), None);
     set.server(1).ask("wait vs/web --timeout 60s").ok();
-    assert_eq!((kube.get("default", "vs/web"), kube.beacons("telemetry")), (stored, beacons));
+    assert_eq!((kube.get("vs/web"), kube.beacons("telemetry")), (stored, beacons));
     assert!(beacons > 0);
 
     // The first leader comes back to an object that it must not remember.

@@ -33,27 +33,28 @@ pub(super) struct Served {
     pub(super) mesh: Arc<Mutex<Mesh>>,
     /// With the path that it spoils.
     pub(super) fault: Arc<Mutex<Option<(&'static str, Fault)>>>,
-    /// Those of `rollcall serve` that name the replicas.
+    /// Those of `rollcall serve` that name the istiods.
     pub(super) flags: String,
 }
 
 impl Served {
     /// Proxy 0 refuses any object with the word `refuse` in its spec.
-    pub(super) fn start(kube: &Kube, replicas: usize, proxies: usize) -> Self {
-        let mut mesh = Mesh::new(1, Timing::default(), replicas, proxies);
+    pub(super) fn start(kube: &Kube, istiods: usize, proxies: usize) -> Self {
+        let mut mesh = Mesh::new(1, Timing::default(), istiods, proxies);
+        mesh.proxies.iter_mut().for_each(|proxy| proxy.namespace = "default");
         mesh.proxies[0].is_picky = true;
         let mut served =
             Self { mesh: Arc::new(Mutex::new(mesh)), fault: Arc::default(), flags: String::new() };
         kube.runtime.spawn(tick(served.mesh.clone()));
         kube.runtime.spawn(feed(served.mesh.clone(), kube.client.clone()));
-        served.flags = (0..replicas)
-            .map(|replica| format!("--istiod http://127.0.0.1:{} ", served.listen(replica)))
+        served.flags = (0..istiods)
+            .map(|istiod| format!("--istiod http://127.0.0.1:{} ", served.listen(istiod)))
             .collect::<Vec<_>>()
             .concat();
         served
     }
 
-    fn listen(&self, replica: usize) -> u16 {
+    fn listen(&self, istiod: usize) -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let (mesh, fault) = (self.mesh.clone(), self.fault.clone());
@@ -66,7 +67,7 @@ impl Served {
                     .collect();
                 let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
                 let fault = fault.lock().filter(|(spoilt, _)| *spoilt == path).map(|(_, fault)| fault);
-                if let Some(page) = mesh.lock().page(replica, path) {
+                if let Some(page) = mesh.lock().page(istiod, path) {
                     thread::spawn(move || reply(&stream, &page, fault));
                 }
             }

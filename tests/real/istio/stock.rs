@@ -1,12 +1,19 @@
 //! Against the `pilot-discovery` that `ISTIOD_BIN` names. The proxies' own records decide whether a
 //! True was early. With `--nocapture` the tests print their figures.
 
+mod access;
+mod blame;
+mod clients;
 mod edits;
 mod fleet;
-mod istiod;
-mod router;
+mod pods;
+mod reach;
+pub(super) mod router;
+mod scripted;
+mod shared;
 mod trouble;
 mod usual;
+mod validation;
 
 use std::{
     collections::HashMap,
@@ -19,15 +26,14 @@ use kube::{ResourceExt, runtime::watcher};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use self::{fleet::Fleet, istiod::Istiod};
-use super::{Kube, object, service_entry};
-use crate::support::{
-    config::with,
-    process::{Server, condition},
-    until,
+use self::fleet::Fleet;
+use super::{
+    Kube,
+    istiod::{DEFAULTS, Istiod, Options},
+    object, service_entry,
+    teams::await_proxies,
 };
-
-const PROXIES: &str = r#"rollcall_proxies{source="istiod"}"#;
+use crate::support::process::{Server, condition};
 
 /// When each generation was first seen to be True, by kind, name and generation.
 type Trues = Arc<Mutex<HashMap<(String, String, i64), Instant>>>;
@@ -42,53 +48,51 @@ struct Mesh {
 
 #[derive(Clone, Copy)]
 struct Setup {
-    replicas: usize,
-    env: &'static [(&'static str, &'static str)],
+    istiods: usize,
+    /// With `tls`, the istiods are found through a Service.
+    options: Options<'static>,
     flags: &'static str,
-    /// Whether the replicas are found through a Service and read over TLS.
-    tls: bool,
 }
 
 /// Rounds come more often than by default, to get through more edits.
-const SETUP: Setup = Setup { replicas: 1, env: &[], flags: "--istio-round-interval 1s", tls: false };
+const SETUP: Setup = Setup { istiods: 1, options: DEFAULTS, flags: "--istio-round-interval 1s" };
+const LONG_DEBOUNCE: Options<'static> = Options { env: &[("PILOT_DEBOUNCE_AFTER", "2s")], ..DEFAULTS };
 
 impl Mesh {
     fn start(setup: Setup) -> Self {
-        let kube = Kube::start();
-        kube.cluster.kubectl("create namespace apart");
-        let apart = object("sidecar/apart", json!({"egress": [{"hosts": ["./*"]}]}));
-        kube.apply(&with(apart, "metadata.namespace", "apart"));
+        let kube = Kube::start_for_istiod();
+        kube.create_namespace("apart");
+        kube.apply(&object("sidecar/apart.apart", json!({"egress": [{"hosts": ["./*"]}]})));
         for name in ["web", "db"] {
             kube.apply(&service_entry(name, &format!("{name}.test")));
         }
         kube.apply(&edits::selecting_service());
 
-        let istiods: Vec<_> = (0..setup.replicas).map(|index| Istiod::start(&kube, index, setup)).collect();
+        let istiods: Vec<_> =
+            (0..setup.istiods).map(|index| Istiod::start(&kube, index, setup.options)).collect();
         let fleet = Fleet::start(&kube, &istiods);
-        let access = if setup.tls {
+        let access = if setup.options.tls {
             for istiod in &istiods {
                 istiod.publish(&kube);
             }
             "--istiod-service istio-system/istiod".to_owned()
         } else {
-            istiods
-                .iter()
-                .map(|istiod| format!("--istiod http://127.0.0.1:{} ", istiod.monitoring))
-                .collect::<Vec<_>>()
-                .concat()
+            istiods.iter().map(Istiod::flag).collect::<Vec<_>>().join(" ")
         };
         let trues = Trues::default();
         kube.runtime.spawn(note_trues(kube.client.clone(), trues.clone()));
         let server = kube.cluster.serve(&format!("{access} {}", setup.flags));
         let mesh = Self { server, fleet, istiods, trues, kube };
-        mesh.await_proxies(fleet::SIZE);
+        await_proxies(&mesh.server, fleet::SIZE);
         mesh.kube.await_verdict("se/web", "1 UpToDate");
+        mesh.kube.await_verdict("sidecar/apart.apart", "1 UpToDate");
         mesh
     }
+}
 
-    fn await_proxies(&self, count: u32) {
-        until("the proxies", || self.server.metric(PROXIES), |seen| *seen == Some(f64::from(count)));
-    }
+#[track_caller]
+fn assert_has(said: &str, expected: &str) {
+    assert!(said.contains(expected), "{said:?} should have {expected:?}");
 }
 
 async fn note_trues(client: kube::Client, trues: Trues) {

@@ -17,14 +17,17 @@ use kube::{
 use parking_lot::Mutex;
 use prost::Message as _;
 use rollcall::{
-    ads::Protocol,
-    cluster::Access,
-    object::{Meta, XDS_CONFIG},
+    kubernetes::Access,
+    model::{
+        object::{Meta, XDS_CONFIG},
+        resource::Protocol,
+        status::Reason,
+    },
+    sim,
     sim::{
-        self, Proxy,
+        Proxy,
         client::{Client, Pace},
     },
-    verdict::Reason,
 };
 
 use super::set::Set;
@@ -69,7 +72,7 @@ impl Fleet {
     pub(crate) fn start(cluster: &Cluster, set: &Set, size: usize) -> Self {
         rlimit::increase_nofile_limit(u64::MAX).unwrap();
         let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
-        let api = rollcall::cluster::api(
+        let api = rollcall::kubernetes::api(
             &set.runtime.block_on(access.client()).unwrap(),
             &XDS_CONFIG,
             Some("default"),
@@ -80,16 +83,21 @@ impl Fleet {
             Self { editor, clients: Vec::new(), applied: Vec::new(), told_true: Times::default() };
 
         let told_true = fleet.told_true.clone();
-        tokio::spawn(rollcall::cluster::watch(api, watcher::Config::default()).applied_objects().for_each(
-            move |object| {
-                if let Ok(meta) = object.map(|object| Meta::of(&XDS_CONFIG, &object))
-                    && meta.status.reason_at(meta.generation) == Some(Reason::UpToDate)
-                {
-                    told_true.lock().entry((meta.name.name, meta.generation)).or_insert_with(Instant::now);
-                }
-                std::future::ready(())
-            },
-        ));
+        tokio::spawn(
+            rollcall::kubernetes::watch(api, watcher::Config::default()).applied_objects().for_each(
+                move |object| {
+                    if let Ok(meta) = object.map(|object| Meta::of(&XDS_CONFIG, &object))
+                        && meta.status.reason_at(meta.generation) == Some(Reason::UpToDate)
+                    {
+                        told_true
+                            .lock()
+                            .entry((meta.name.name, meta.generation))
+                            .or_insert_with(Instant::now);
+                    }
+                    std::future::ready(())
+                },
+            ),
+        );
 
         let mut servers: Vec<_> = set
             .replicas

@@ -2,7 +2,7 @@
 
 use envoy_types::pb::envoy::service::status::v3::ClientStatusRequest;
 use futures::{future::join_all, stream};
-use rollcall::proto::replica::{Guidance, replica_client::ReplicaClient};
+use rollcall::model::proto::replica::{LeaderUpdate, replica_client::ReplicaClient};
 use tonic::Code;
 
 use super::Set;
@@ -16,7 +16,7 @@ fn too_large_a_message_and_a_ninth_csds_call_at_once_are_refused() {
     let (leader, follower) = (set.server(0).grpc, set.server(1).grpc);
     let refusal = set.runtime.block_on(async {
         let mut client = ReplicaClient::connect(format!("http://127.0.0.1:{follower}")).await.unwrap();
-        let large = Guidance { member: "x".repeat(256 << 20), ..Guidance::default() };
+        let large = LeaderUpdate { member: "x".repeat(256 << 20), ..LeaderUpdate::default() };
         client.link(stream::iter([large])).await.unwrap_err()
     });
     assert!(refusal.message().contains("the limit is: 268435456 bytes"), "{refusal}");

@@ -1,8 +1,5 @@
 //! Several replicas, each with a line to the API server that can be cut.
 
-use std::fs;
-
-use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 
@@ -17,7 +14,7 @@ use crate::{
 };
 
 /// Replicas run with just the extra rights that this page says they need.
-const RIGHTS: &str = include_str!("../../../docs/replicas.md");
+const RIGHTS: &str = include_str!("../../../docs/reference/replicas.md");
 
 pub(crate) struct Replica {
     pub(crate) server: Server,
@@ -43,20 +40,20 @@ impl Set {
     }
 
     pub(crate) fn add(&mut self, cluster: &Cluster, flags: &str) {
-        let mut config: Value =
-            serde_json::from_slice(&fs::read(cluster.kubeconfig("server")).unwrap()).unwrap();
+        let grpc = free_port();
+        self.add_at(cluster, flags, grpc, grpc);
+    }
+
+    /// The others reach its `grpc` port through the `advertised` one.
+    pub(crate) fn add_at(&mut self, cluster: &Cluster, flags: &str, grpc: u16, advertised: u16) {
         let (line, listener) =
             (watch::Sender::new(true), self.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
-        let url = &mut config["clusters"][0]["cluster"]["server"];
-        let apiserver = url.as_str().unwrap().replace("https://", "");
-        *url = format!("https://{}", listener.local_addr().unwrap()).into();
+        let (kubeconfig, apiserver) = cluster.kubeconfig_through(listener.local_addr().unwrap().port());
         self.runtime.spawn(relay(listener, apiserver, line.clone()));
-        let kubeconfig = NamedTempFile::new().unwrap();
-        fs::write(&kubeconfig, config.to_string()).unwrap();
 
-        let (grpc, name) = (free_port(), self.replicas.len());
+        let name = self.replicas.len();
         let mut command =
-            rollcall(&format!("serve --advertise-addr 127.0.0.1:{grpc} --pod-name r{name} {flags}"));
+            rollcall(&format!("serve --advertise-addr 127.0.0.1:{advertised} --pod-name r{name} {flags}"));
         command.env("KUBECONFIG", kubeconfig.path()).env("PILOT_ENABLE_STATUS", "true");
         let server = Server::spawn_on(command, grpc);
         server.await_ready();

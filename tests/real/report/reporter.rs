@@ -10,7 +10,7 @@ use futures::{
     channel::mpsc::{UnboundedSender, unbounded},
 };
 use http_body_util::{BodyStream, StreamBody};
-use rollcall::proto::report::{ReportRequest, ReportResponse, reporting_client::ReportingClient};
+use rollcall::model::proto::report::{ReportRequest, ReportResponse, reporting_client::ReportingClient};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tonic::{
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The server runs with just the rights that this page says it needs.
-const RIGHTS: &str = include_str!("../../../docs/report-api.md");
+const RIGHTS: &str = include_str!("../../../docs/reference/report-api.md");
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 pub(crate) struct Reporter {

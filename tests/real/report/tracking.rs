@@ -134,13 +134,39 @@ fn a_schema_that_cannot_hold_all_we_write_gets_one_warning_and_no_loop() {
         cluster
             .audit()
             .iter()
-            .all(|request| request.verb != "patch" || request.resource == "datelesss/status")
+            .all(|request| !request.resource.ends_with("/status") || request.resource == "datelesss/status")
     );
 
     let files = [manifest("Dateless", "o", 1), manifest("Closed", "o", 1)].map(|object| object.to_string());
-    let ran = run(&mut cluster.rollcall("admin", "wait -f -"), &files.join("\n---\n"));
-    assert!(ran.code == 0 && ran.err.contains("Not waiting for Closed default/o"), "{ran:?}");
+    let wait =
+        |flags: &str, files: &str| run(&mut cluster.rollcall("admin", &format!("wait -f - {flags}")), files);
+    wait("--timeout 1s", &files.join("\n---\n")).fails(4, "closed/o: Timed out");
+    let ran = wait("--skip closeds", &files.join("\n---\n"));
+    assert!(ran.code == 0 && ran.err.contains("Not waiting for Closed o"), "{ran:?}");
+    wait("", &manifest("Bare", "o", 1).to_string()).fails(1, "only --server can wait for it");
 
     cluster.apply(crd("Stale", "Namespaced", &status_schema("")));
     cluster.await_verdict("stale/o", "1 UpToDate: 1/1");
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn the_counts_of_a_run_with_kstatus_pass_no_threshold_later_and_are_removed() {
+    let cluster = Cluster::start_bare();
+    cluster.allow_tracking(&["widgets"]);
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    cluster.apply(crd("Widget", "Namespaced", &open));
+    let w = cluster.put(&manifest("Widget", "w", 1));
+    let mut server = cluster.serve("--track widgets.example.com --kstatus");
+    let _first = Reporter::start(server.grpc, hello("a", "").settled("v1", &format!("{w}@1"), "p q"));
+    assert_eq!(cluster.await_verdict("widget/w", "1 UpToDate: 2/2")["proxies"], "2/2");
+    server.stop();
+
+    cluster.put(&manifest("Widget", "w", 2));
+    let server = cluster.serve("--track widgets.example.com");
+    let behind = hello("a", "").version("v1", "", &format!("{w}@1")).settled("v2", &format!("{w}@2"), "");
+    let _second = Reporter::start(server.grpc, behind.proxies("p q", "v2", "v1"));
+    let status = cluster.await_verdict("widget/w", "2 Propagating: 0/2");
+    cluster.run("wait widget/w --threshold 0.5 --timeout 0s").fails(4, "0/2");
+    assert_eq!(status, json!({"conditions": [condition(&status["conditions"], "Reconciled")]}));
 }

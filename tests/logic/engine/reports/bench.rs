@@ -6,12 +6,17 @@ use std::{
 };
 
 use rollcall::{
-    ads,
     engine::Engine,
-    object::{Definition, Meta, Name},
-    report::{Ending, ReporterId, limits::Refusal},
-    status::{self, Outcome},
-    view::View,
+    model::{
+        object::{Definition, Meta, Name},
+        source::Source,
+        view::View,
+    },
+    rollout::{writes, writes::Outcome},
+    sources::{
+        ads,
+        report::{Ending, ReporterId, limits::ReportError},
+    },
 };
 use serde_json::{Value, json};
 
@@ -51,9 +56,9 @@ impl Bench {
     pub(crate) fn new(objects: &str) -> Self {
         let (proxy_grace, patience) = (Duration::from_secs(GRACE), Duration::from_secs(PATIENCE));
         let settings = ads::Settings { proxy_grace, patience, ..ads::Settings::default() };
-        let mut engine = Engine::new(settings, Some(&status::Settings::default()), false);
-        engine.reports.track(WIDGETS);
-        engine.reports.track(GADGETS);
+        let mut engine = Engine::new(settings, Some(&writes::Settings::default()), false);
+        engine.reports_mut().track(WIDGETS);
+        engine.reports_mut().track(GADGETS);
         let mut bench = Self { engine, now: Instant::now(), objects: BTreeMap::new(), writes: 0 };
         bench.fail_over();
         objects.split_whitespace().for_each(|uid| bench.edit(uid));
@@ -62,7 +67,7 @@ impl Bench {
 
     /// A new term, which knows only what is stored.
     pub(crate) fn fail_over(&mut self) {
-        self.engine.forget_reports();
+        self.engine.forget_source(Source::Report);
         for meta in self.objects.values() {
             self.engine.put_tracked(meta.clone(), self.now);
         }
@@ -87,9 +92,9 @@ impl Bench {
         self.settle();
     }
 
-    pub(crate) fn try_send(&mut self, id: ReporterId, request: Say) -> Result<Vec<ReporterId>, Refusal> {
+    pub(crate) fn try_send(&mut self, id: ReporterId, request: Say) -> Result<Vec<ReporterId>, ReportError> {
         let Say(request) = request;
-        let result = self.engine.reports.handle(id, &request, &mut self.engine.ledger, self.now);
+        let result = self.engine.handle_report(id, &request, self.now);
         self.settle();
         result
     }
@@ -101,13 +106,13 @@ impl Bench {
 
     #[track_caller]
     pub(crate) fn connect(&mut self, first: Say) -> ReporterId {
-        let id = self.engine.reports.open().unwrap();
+        let id = self.engine.reports_mut().open().unwrap();
         self.send(id, first);
         id
     }
 
     pub(crate) fn end(&mut self, id: ReporterId, ending: Ending) {
-        self.engine.reports.end(id, ending, &mut self.engine.ledger, self.now);
+        self.engine.end_report_stream(id, ending, self.now);
         self.settle();
     }
 
@@ -124,7 +129,7 @@ impl Bench {
 
     fn settle(&mut self) {
         self.engine.settle(self.now);
-        self.engine.take_happenings();
+        self.engine.take_events();
         while let Some(write) = self.engine.next_write(self.now, "now", || true) {
             let meta = self.objects.get_mut(&write.uid).unwrap();
             assert_eq!(write.patch["metadata"]["resourceVersion"], json!(meta.resource_version));

@@ -1,6 +1,6 @@
 //! Several reporters, and their coming and going.
 
-use rollcall::report::{Ending, ReporterId, SOURCE, limits::Refusal};
+use rollcall::sources::report::{Ending, ReporterId, SOURCE, limits::ReportError};
 
 use super::bench::*;
 use crate::support::report::*;
@@ -85,15 +85,15 @@ fn after_a_goodbye_its_proxies_keep_their_place_and_new_objects_wait_for_them() 
 fn a_reporter_that_comes_back_replaces_its_old_stream_at_no_write() {
     let mut bench = Bench::new("w");
     let old = bench.connect(hello("a", "").settled("v1", "w@1", "p q"));
-    let new = bench.engine.reports.open().unwrap();
+    let new = bench.engine.reports_mut().open().unwrap();
     assert_eq!(bench.try_send(new, hello("a", "").settled("other", "w@1", "p q")), Ok(vec![old]));
-    assert_eq!(bench.try_send(old, say().gone("p")), Err(Refusal::Replaced));
+    assert_eq!(bench.try_send(old, say().gone("p")), Err(ReportError::Replaced));
     bench.end(old, Ending::Broken);
     bench.edit("w");
     bench.send(new, say().settled("v2", "w@2", "p q"));
     bench.expect("w", "2 UpToDate: 2/2");
     bench.pass(10 * PATIENCE);
-    assert_eq!((bench.writes, bench.engine.ledger.streams_from(SOURCE).len()), (2, 2));
+    assert_eq!((bench.writes, bench.engine.ledger().streams_from(SOURCE).len()), (2, 2));
 }
 
 #[test]
@@ -186,7 +186,10 @@ fn a_reporter_has_no_say_in_another_kind() {
     assert_eq!(bench.view("w").unwrap().validation().map(|said| said.reason.to_owned()), None);
 
     let both = bench.connect(hello_for(&[WIDGETS, GADGETS], "b", ""));
-    let narrower = bench.engine.reports.open().unwrap();
-    assert!(matches!(bench.try_send(narrower, hello_for(&[GADGETS], "b", "")), Err(Refusal::NameTaken(_))));
+    let narrower = bench.engine.reports_mut().open().unwrap();
+    assert!(matches!(
+        bench.try_send(narrower, hello_for(&[GADGETS], "b", "")),
+        Err(ReportError::NameTaken(_))
+    ));
     bench.send(both, say().synced());
 }

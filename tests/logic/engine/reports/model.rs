@@ -7,7 +7,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use rollcall::report::{Ending, ReporterId, SOURCE};
+use rollcall::sources::report::{Ending, ReporterId, SOURCE};
 
 use super::bench::*;
 use crate::support::report::*;
@@ -92,7 +92,7 @@ impl Model {
         let Self { bench, random, .. } = self;
         let is_new = !self.reporters.contains_key(name);
         let reporter = self.reporters.entry(name).or_insert_with(|| Reporter {
-            id: bench.engine.reports.open().unwrap(),
+            id: bench.engine.reports_mut().open().unwrap(),
             peers: "",
             is_synced: false,
             versions: vec![(String::new(), Contents::new())],
@@ -228,7 +228,7 @@ impl Model {
                 self.bench.objects.get(uid).map(|meta| format!("{} UpToDate: 2/2", meta.generation));
             self.bench.expect(uid, present.as_deref().unwrap_or("gone"));
         }
-        assert_eq!(self.bench.engine.ledger.streams_from(SOURCE).len(), 2);
+        assert_eq!(self.bench.engine.ledger().streams_from(SOURCE).len(), 2);
         assert_eq!(self.bench.engine.deadline(), None);
     }
 }

@@ -1,6 +1,6 @@
 //! Requests that end their stream.
 
-use rollcall::report::limits::{Limits, MAX_REPORTERS};
+use rollcall::sources::report::limits::{Limits, MAX_REPORTERS};
 
 use super::bench::*;
 use crate::support::report::*;
@@ -12,7 +12,7 @@ fn many(count: usize, suffix: &str) -> String {
 #[test]
 fn each_fault_is_named_and_none_of_its_request_counts() {
     let mut bench = Bench::new("w");
-    bench.engine.reports.limits =
+    bench.engine.reports_mut().limits =
         Limits { versions: 3, objects: 10, proxies: 6, pairs: 30, memory: 20_000, ..Limits::default() };
     let a = bench.connect(hello("a", "").settled("v1", "w@1", "p"));
     let (b, long) = (|| hello("b", "ghost").settled("v", "w@1", "q").problem("w", "no"), "x".repeat(2000));
@@ -46,7 +46,7 @@ fn each_fault_is_named_and_none_of_its_request_counts() {
         ((0..20).fold(b(), |b, _| b.problem("w", &long)), "limit of 20000 bytes of memory"),
     ];
     for (request, cause) in cases {
-        let id = bench.engine.reports.open().unwrap();
+        let id = bench.engine.reports_mut().open().unwrap();
         let refusal = bench.try_send(id, request).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal:?} does not say {cause:?}");
         bench.expect("w", "1 UpToDate: 1/1");
@@ -80,8 +80,8 @@ fn a_long_chain_of_bases_may_come_in_any_order() {
 #[test]
 fn streams_are_limited() {
     let mut bench = Bench::new("");
-    let open: Vec<_> = (0..MAX_REPORTERS).map(|_| bench.engine.reports.open().unwrap()).collect();
-    assert_eq!(bench.engine.reports.open().unwrap_err().to_string(), "over the limit of 1000 streams");
-    bench.end(open[0], rollcall::report::Ending::Broken);
-    bench.engine.reports.open().unwrap();
+    let open: Vec<_> = (0..MAX_REPORTERS).map(|_| bench.engine.reports_mut().open().unwrap()).collect();
+    assert_eq!(bench.engine.reports_mut().open().unwrap_err().to_string(), "over the limit of 1000 streams");
+    bench.end(open[0], rollcall::sources::report::Ending::Broken);
+    bench.engine.reports_mut().open().unwrap();
 }

@@ -3,19 +3,22 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use rollcall::{
-    ads::Content,
-    engine::Keepsake,
-    object::Meta,
-    replica::election::{self, LEADER_LEASE, Record},
-    store::revisions::format::Stored,
+    engine::{LastGoodUpdate, other_servers::Reading},
+    model::{object::Meta, status::Reason},
+    replication::{
+        election,
+        election::{LEADER_LEASE, Record},
+    },
+    server::store::Stored,
+    sources::ads::KeptGeneration,
 };
 use serde_json::{Value, json};
 
 use super::{
     OBJECTS,
-    specs::{NAMES, Spec},
+    specs::{NAMES, Spec, digest},
 };
-use crate::world::name;
+use crate::engine::world::name;
 
 const FIELDS: [&str; 6] =
     ["conditions", "observedGeneration", "progress", "proxies", "waitingFor", "rejections"];
@@ -25,8 +28,12 @@ pub(super) struct Object {
     pub(super) meta: Meta,
     pub(super) spec: Option<&'static Spec>,
     pub(super) edited: Instant,
+    /// Each generation so far, and when it was made.
+    pub(super) history: Vec<(Option<&'static Spec>, Instant)>,
     /// The condition that another controller last wrote.
     pub(super) foreign: Option<Value>,
+    /// This generation came back from a backup of etcd, and was True in that.
+    pub(super) is_restored_true: bool,
 }
 
 #[derive(Clone)]
@@ -35,18 +42,31 @@ pub(super) enum Change {
     Delete(String),
 }
 
+/// A backup of etcd.
+pub(super) struct Snapshot {
+    objects: [Option<Object>; OBJECTS],
+    leases: BTreeMap<String, Record>,
+    servers: Reading,
+    revisions: BTreeMap<String, Stored>,
+    census: u64,
+}
+
 pub(super) struct Api {
     pub(super) objects: [Option<Object>; OBJECTS],
     pub(super) log: Vec<Change>,
     pub(super) leases: BTreeMap<String, Record>,
+    pub(super) servers: Reading,
     /// When the Lease of each deleted Pod goes.
     pub(super) garbage: Vec<(Instant, String)>,
+    collected: Vec<String>,
     pub(super) revisions: BTreeMap<String, Stored>,
     pub(super) census: u64,
     pub(super) down_until: Instant,
     pub(super) throttled_until: Instant,
     pub(super) status_writes: usize,
-    version: i64,
+    pub(super) snapshot: Option<Snapshot>,
+    pub(super) has_been_restored: bool,
+    counter: i64,
 }
 
 impl Api {
@@ -55,19 +75,48 @@ impl Api {
             objects: Default::default(),
             log: Vec::new(),
             leases: BTreeMap::new(),
+            servers: Reading::new(),
             garbage: Vec::new(),
+            collected: Vec::new(),
             revisions: BTreeMap::new(),
             census: 0,
             down_until: now,
             throttled_until: now,
             status_writes: 0,
-            version: 0,
+            snapshot: None,
+            has_been_restored: false,
+            counter: 0,
         }
     }
 
     pub(super) fn next_number(&mut self) -> i64 {
-        self.version += 1;
-        self.version
+        self.counter += 1;
+        self.counter
+    }
+
+    pub(super) fn back_up(&mut self) {
+        let (objects, leases, revisions) =
+            (self.objects.clone(), self.leases.clone(), self.revisions.clone());
+        self.snapshot =
+            Some(Snapshot { objects, leases, revisions, servers: self.servers.clone(), census: self.census });
+    }
+
+    /// Generation numbers are then used again, and nothing announces any of it. New versions are new, as the docs assume.
+    pub(super) fn restore(&mut self, snapshot: Snapshot, now: Instant) {
+        let Snapshot { mut objects, leases, servers, revisions, census } = snapshot;
+        for (restored, lost) in objects.iter_mut().zip(&self.objects) {
+            let Some(restored) = restored else { continue };
+            if lost.as_ref().is_none_or(|lost| lost.edited != restored.edited) {
+                restored.edited = now;
+                restored.is_restored_true =
+                    restored.meta.status.reason_at(restored.meta.generation) == Some(Reason::UpToDate);
+            }
+        }
+        (self.objects, self.leases, self.revisions) = (objects, leases, revisions);
+        (self.servers, self.census) = (servers, census);
+        self.has_been_restored = true;
+        // Pods that are gone are still gone.
+        self.garbage.extend(self.collected.iter().map(|lease| (now, lease.clone())));
     }
 
     fn store(&mut self, index: usize, mut object: Object) {
@@ -79,10 +128,13 @@ impl Api {
     pub(super) fn edit(&mut self, index: usize, spec: Option<&'static Spec>, now: Instant) {
         let number = self.next_number();
         let new = || (Meta::new(name(NAMES[index]), format!("uid-{number}"), 0, number), None);
+        let mut history = self.objects[index].as_ref().map_or_else(Vec::new, |object| object.history.clone());
+        history.push((spec, now));
         let (mut meta, foreign) =
             self.objects[index].take().map_or_else(new, |object| (object.meta, object.foreign));
         meta.generation += 1;
-        self.store(index, Object { meta, spec, edited: now, foreign });
+        meta.spec_digest = digest(spec);
+        self.store(index, Object { meta, spec, edited: now, history, foreign, is_restored_true: false });
     }
 
     pub(super) fn delete(&mut self, index: usize) {
@@ -135,18 +187,22 @@ impl Api {
     pub(super) fn collect_garbage(&mut self, now: Instant) {
         for (_, lease) in self.garbage.extract_if(.., |(at, _)| now >= self.down_until.max(*at)) {
             self.leases.remove(&lease);
+            // A slot's first name may be given to a later Pod.
+            self.collected.extend(
+                lease.rsplit_once('-').is_some_and(|(_, end)| !end.starts_with('r')).then_some(lease),
+            );
         }
     }
 
-    pub(super) fn keep(&mut self, uid: String, Keepsake { name, created, good }: Keepsake) {
+    pub(super) fn keep(
+        &mut self,
+        uid: String,
+        LastGoodUpdate { name, created, generations, .. }: LastGoodUpdate,
+    ) {
         self.revisions.remove(&uid);
-        let Some(good) = good else { return };
-        let content = Content {
-            generation: good.revision.generation,
-            selector: good.revision.selector.clone(),
-            resources: good.revision.items.iter().map(|item| item.resource.clone()).collect(),
-            warnings: Vec::new(),
-        };
-        self.revisions.insert(uid.clone(), Stored { name, uid, created, content, converged: good.converged });
+        if !generations.is_empty() {
+            let generations = generations.iter().map(KeptGeneration::to_past).collect();
+            self.revisions.insert(uid.clone(), Stored { name, uid, created, generations });
+        }
     }
 }

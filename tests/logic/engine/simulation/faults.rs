@@ -1,16 +1,23 @@
 //! What users, other controllers and bad luck do.
 
+use std::time::Duration;
+
 use super::{
     OBJECTS, PROXIES, Sim,
     specs::{NAMES, SPECS},
 };
+use crate::engine::world::monitor::Edit;
+
+/// After a restore, a server takes this long to store its Leases again.
+const TIME_TO_RECORD: Duration = Duration::from_secs(5);
 
 impl Sim {
     pub(super) fn cause_trouble(&mut self) {
         match self.rng.u8(..100) {
             0..50 => self.change_an_object(),
             50..72 => self.upset_a_proxy(),
-            72..96 => self.upset_a_replica(),
+            72..94 => self.upset_a_replica(),
+            94..97 => self.back_up_or_restore(),
             _ => self.upset_the_api_server(),
         }
     }
@@ -21,18 +28,29 @@ impl Sim {
             return;
         }
         self.write_budget += 6;
-        let what = match self.rng.u8(..20) {
+        let what = match self.rng.u8(..24) {
             0 => {
                 self.api.delete(index);
+                self.note_edit(index);
                 "deleted"
             }
-            roll @ 1..4 => {
-                self.api.tamper(index, roll == 1);
+            1 if self.api.objects[index].is_some() => {
+                let spec = self.api.objects[index].as_ref().and_then(|object| object.spec);
+                self.api.delete(index);
+                self.note_edit(index);
+                self.api.edit(index, spec, self.now);
+                self.note_edit(index);
+                self.write_budget += 6;
+                "deleted and created again"
+            }
+            roll @ 2..5 => {
+                self.api.tamper(index, roll == 2);
                 "written by another controller"
             }
             roll => {
-                let spec = self.rng.choice(&SPECS[index]).filter(|_| roll > 4);
+                let spec = self.rng.choice(&SPECS[index]).filter(|_| roll > 6);
                 self.api.edit(index, spec, self.now);
+                self.note_edit(index);
                 spec.map_or("invalid", |spec| spec.label)
             }
         };
@@ -62,9 +80,14 @@ impl Sim {
 
     fn upset_a_replica(&mut self) {
         let slot = self.rng.usize(..self.slots.len());
-        let (until, exit, roll, now) = (self.soon(1..45), self.soon(0..5), self.rng.u8(..16), self.now);
-        let Some(process) = &mut self.slots[slot] else { return };
+        let (until, exit, roll, now) = (self.soon(1..45), self.soon(0..5), self.rng.u8(..18), self.now);
         self.write_budget += 2 * OBJECTS;
+        let Some(process) = &mut self.slots[slot] else {
+            if self.are_lone {
+                self.start_second_server();
+            }
+            return;
+        };
         let (id, renewed, lasting) = (process.id.clone(), process.renewed, until - now);
         let what = match roll {
             0..3 => "is killed",
@@ -89,6 +112,11 @@ impl Sim {
                 (process.without_api_until, process.without_peers_until) = (until, until);
                 "loses the API server and its peers"
             }
+            16.. => {
+                (process.watch_stalled_until, process.lease_watch_stalled_until) = (until, until);
+                process.cursor = None;
+                "has all its watches die"
+            }
             _ => {
                 process.watch_stalled_until = until;
                 process.cursor.take_if(|_| roll == 15);
@@ -98,9 +126,34 @@ impl Sim {
         self.note(format_args!("{id} {what} ({lasting:?})"));
         if roll < 3 {
             self.end_process(slot);
-        } else if matches!(roll, 6..10 | 12) {
+        } else if matches!(roll, 6..8) {
             self.excuse_the_unheard(slot, renewed);
         }
+    }
+
+    fn back_up_or_restore(&mut self) {
+        let Some(snapshot) = self.api.snapshot.take() else {
+            self.note(format_args!("etcd is backed up"));
+            return self.api.back_up();
+        };
+        self.api.restore(snapshot, self.now);
+        for index in 0..OBJECTS {
+            self.edits[index].push(Edit::Restored);
+            self.note_edit(index);
+        }
+        // Every API server has to be stopped for that.
+        self.api.down_until = self.soon(15..30);
+        self.write_budget += 6 * OBJECTS;
+        for slot in 0..self.slots.len() {
+            let noticed = self.soon(0..45);
+            if let Some(process) = &mut self.slots[slot] {
+                process.cursor = None;
+                process.watch_stalled_until = noticed;
+                process.unrecorded_until = self.api.down_until + TIME_TO_RECORD;
+            }
+        }
+        let lasting = self.api.down_until - self.now;
+        self.note(format_args!("etcd is restored ({lasting:?})"));
     }
 
     fn upset_the_api_server(&mut self) {

@@ -6,10 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rollcall::{
-    engine::Engine,
-    proto::replica::{Guidance, Update},
-};
+use rollcall::model::proto::replica::{LeaderUpdate, Update};
 
 use super::{Lane, Sim, process::Process};
 
@@ -28,7 +25,7 @@ pub(super) struct Link {
     member: End,
     /// What the member calls it, once it has answered.
     number: Option<u64>,
-    guidance: VecDeque<Guidance>,
+    leader_update: VecDeque<LeaderUpdate>,
     updates: VecDeque<Update>,
 }
 
@@ -84,18 +81,18 @@ impl Sim {
             });
             let member = self
                 .running_slot(&link.member)
-                .filter(|_| is_over(&link.member, &link.leader, link.guidance.len()));
+                .filter(|_| is_over(&link.member, &link.leader, link.leader_update.len()));
             if let Some(slot) = leader {
                 let id = self.links[at].member.id.clone();
                 self.links[at].leader.is_open = false;
-                let Engine { replicas, ledger, .. } = &mut self.process(slot).engine;
-                replicas.as_mut().unwrap().hang_up(ledger, &id, now);
+                let (replicas, ledger) = self.process(slot).engine.replicas_mut().unwrap();
+                replicas.end_call(ledger, &id, now);
                 self.settle(slot);
             }
             if let Some(slot) = member {
                 self.links[at].member.is_open = false;
                 let number = self.links[at].number.unwrap_or(0);
-                self.process(slot).engine.replicas.as_mut().unwrap().end_uplink(number);
+                self.process(slot).engine.replicas_mut().unwrap().0.end_follower_link(number);
             }
         }
         let ids: Vec<_> = self.slots.iter().flatten().map(|process| process.id.clone()).collect();
@@ -117,14 +114,14 @@ impl Sim {
                 .links
                 .iter()
                 .any(|link| link.leader.is_open && link.leader.id == me && link.member.id == peer.id);
-            if !is_called && self.process(slot).engine.replicas.as_mut().unwrap().call(&peer.id) {
+            if !is_called && self.process(slot).engine.replicas_mut().unwrap().0.call(&peer.id) {
                 let end = |id| End { id, is_open: true, heard: now, spoke: None };
                 let (leader, member) = (end(me.clone()), end(peer.id));
                 self.links.push(Link {
                     leader,
                     member,
                     number: None,
-                    guidance: VecDeque::new(),
+                    leader_update: VecDeque::new(),
                     updates: VecDeque::new(),
                 });
             }
@@ -134,14 +131,14 @@ impl Sim {
 
     pub(super) fn send_on_links(&mut self, slot: usize) {
         let (now, process) = (self.now, self.slots[slot].as_mut().unwrap());
-        let (replicas, ledger) = (process.engine.replicas.as_mut().unwrap(), &process.engine.ledger);
+        let (replicas, ledger) = process.engine.replicas_mut().unwrap();
         // Two may be on their way, so that changes are sometimes sent apart and sometimes together.
-        for Link { leader, member, number, guidance, updates } in &mut self.links {
+        for Link { leader, member, number, leader_update, updates } in &mut self.links {
             if leader.id == process.id
-                && guidance.len() < 2
+                && leader_update.len() < 2
                 && leader.speaks(replicas.has_news(Some(&member.id)), now)
             {
-                guidance.extend(replicas.poll_guidance(ledger, &member.id));
+                leader_update.extend(replicas.poll_leader_update(ledger, &member.id));
             }
             if let Some(number) = number.filter(|_| member.id == process.id && updates.len() < 2)
                 && member.speaks(replicas.has_news(None), now)
@@ -155,8 +152,8 @@ impl Sim {
 
     pub(super) fn link_lanes(&self, lanes: &mut Vec<Lane>) {
         for (at, link) in self.links.iter().enumerate().filter(|(_, link)| !self.is_partitioned(link)) {
-            if !link.guidance.is_empty() && self.running_slot(&link.member).is_some() {
-                lanes.push(Lane::Guidance(at));
+            if !link.leader_update.is_empty() && self.running_slot(&link.member).is_some() {
+                lanes.push(Lane::LeaderUpdate(at));
             }
             if !link.updates.is_empty() && self.running_slot(&link.leader).is_some() {
                 lanes.push(Lane::Update(at));
@@ -164,13 +161,14 @@ impl Sim {
         }
     }
 
-    pub(super) fn deliver_guidance(&mut self, at: usize) {
+    pub(super) fn deliver_leader_update(&mut self, at: usize) {
         let (slot, now) = (self.running_slot(&self.links[at].member).unwrap(), self.now);
         let (link, engine) = (&mut self.links[at], &mut self.slots[slot].as_mut().unwrap().engine);
-        let guidance = link.guidance.pop_front().unwrap();
-        link.number =
-            link.number.or_else(|| engine.replicas.as_mut().unwrap().answer(&engine.ledger, &guidance, now));
-        link.member.is_open = link.number.is_some_and(|number| engine.handle_guidance(number, guidance, now));
+        let leader_update = link.leader_update.pop_front().unwrap();
+        let (replicas, ledger) = engine.replicas_mut().unwrap();
+        link.number = link.number.or_else(|| replicas.answer(ledger, &leader_update, now));
+        link.member.is_open =
+            link.number.is_some_and(|number| engine.handle_leader_update(number, leader_update, now));
         link.member.heard = now;
         self.settle(slot);
     }
@@ -179,9 +177,9 @@ impl Sim {
         let (slot, now) = (self.running_slot(&self.links[at].leader).unwrap(), self.now);
         let (link, engine) = (&mut self.links[at], &mut self.slots[slot].as_mut().unwrap().engine);
         let update = link.updates.pop_front().unwrap();
-        let handled =
-            engine.replicas.as_mut().unwrap().handle_update(&mut engine.ledger, &link.member.id, update, now);
-        assert!(matches!(handled, Ok(()) | Err(rollcall::replica::Malformed::NoLink)), "{handled:?}");
+        let (replicas, ledger) = engine.replicas_mut().unwrap();
+        let handled = replicas.handle_update(ledger, &link.member.id, update, now);
+        assert!(matches!(handled, Ok(()) | Err(rollcall::replication::Malformed::NoLink)), "{handled:?}");
         (link.leader.heard, link.leader.is_open) = (now, handled.is_ok());
         self.settle(slot);
     }

@@ -1,28 +1,35 @@
 //! One run of one replica: the real engine and election, driven as the server's tasks drive them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use rollcall::{
-    ads::{self, Past},
-    engine::Engine,
-    ledger::StreamId,
-    object::Meta,
-    replica::{
-        Presence, Replicas,
-        election::{self, Election, MEMBER_PREFIX},
+    engine::{Engine, Kept, other_servers::Servers},
+    model::{
+        object::{Meta, XDS_CONFIG},
+        resource::Digest,
     },
-    status::{self, Outcome, Write},
-    store::revisions::REVIEW_DELAY,
+    replication::{
+        Presence, Replicas, election,
+        election::{Election, MEMBER_PREFIX},
+    },
+    rollout::{
+        ledger::StreamId,
+        writes,
+        writes::{Outcome, Write},
+    },
+    server::store::{Stored, revisions::REVIEW_DELAY},
+    sources::{ads, ads::Past},
 };
 
 use super::{
-    Generation, Lane, Plant, Sim,
+    Lane, Plant, Sim,
     api::{Api, Change, Object},
+    lone::{NEVER, SECOND_SERVER},
     specs::validated,
 };
 
@@ -34,10 +41,14 @@ pub(super) struct Process {
     pub(super) engine: Engine,
     pub(super) election: Election,
     /// The generation of each object that the watch has shown.
-    known: BTreeMap<String, i64>,
+    known: BTreeMap<String, (i64, Digest)>,
+    /// The objects of which it has seen a restore lose edits.
+    pub(super) rewound: BTreeSet<String>,
     /// Its place in the log; `None` if it has to list.
     pub(super) cursor: Option<usize>,
-    is_loaded: bool,
+    pub(super) is_loaded: bool,
+    /// For a server that is no replica, once it has loaded.
+    pub(super) servers: Option<Servers>,
     joined: Option<Instant>,
     /// When it last wrote its own Lease.
     pub(super) renewed: Instant,
@@ -53,27 +64,33 @@ pub(super) struct Process {
     pub(super) without_api_until: Instant,
     pub(super) without_peers_until: Instant,
     pub(super) watch_stalled_until: Instant,
+    pub(super) lease_watch_stalled_until: Instant,
+    /// Until then, a restore may have erased all record of it and of its proxies.
+    pub(super) unrecorded_until: Instant,
     /// When it exits, after SIGTERM.
     pub(super) leaving: Option<Instant>,
 }
 
 impl Process {
-    fn new(name: &str, run: i64, now: Instant) -> Self {
+    fn new(name: &str, run: i64, is_lone: bool, now: Instant) -> Self {
         let (id, lease) = (Arc::<str>::from(format!("{name}_{run}")), format!("{MEMBER_PREFIX}{name}"));
         let settings = ads::Settings::default();
+        let mut engine = Engine::new(settings.clone(), Some(&writes::Settings::default()), true);
+        engine.ads_mut().require_confirmation();
         Self {
             election: Election::new(id.clone(), lease.clone(), settings.patience * 10, now),
-            engine: Engine::new(settings.clone(), Some(&status::Settings::default()), true)
-                .into_replica(id.clone(), settings),
+            engine: if is_lone { engine } else { engine.into_replica(id.clone(), settings) },
             id,
             lease,
             known: BTreeMap::new(),
+            rewound: BTreeSet::new(),
             cursor: None,
             is_loaded: false,
+            servers: None,
             joined: None,
             renewed: now,
             is_admitted: false,
-            review_at: Some(now),
+            review_at: (!is_lone).then_some(now),
             writes: Vec::new(),
             paused_until: now,
             closed: Vec::new(),
@@ -81,24 +98,37 @@ impl Process {
             without_api_until: now,
             without_peers_until: now,
             watch_stalled_until: now,
+            lease_watch_stalled_until: now,
+            unrecorded_until: now,
             leaving: None,
         }
     }
 
     pub(super) fn replicas(&self) -> &Replicas {
-        self.engine.replicas.as_ref().unwrap()
+        self.engine.replicas().unwrap()
+    }
+
+    pub(super) fn is_leading(&self, now: Instant) -> bool {
+        self.engine.replicas().is_none_or(|all| all.may_write(now)) && now >= self.frozen_until
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        let has_uncounted = self.servers.as_ref().is_some_and(Servers::has_uncounted);
+        self.engine.replicas().map_or(self.is_admitted && !has_uncounted, Replicas::is_whole)
     }
 
     pub(super) fn reaches(&self, api: &Api, now: Instant) -> bool {
         now >= self.without_api_until.max(api.down_until)
     }
 
-    pub(super) fn has_seen(&self, (uid, generation): &Generation) -> bool {
-        self.known.get(uid) >= Some(generation)
+    pub(super) fn has_seen(&self, meta: &Meta) -> bool {
+        self.known.get(&meta.uid) == Some(&(meta.generation, meta.spec_digest))
     }
 
     fn take(&mut self, Object { meta, spec, .. }: Object, past: Past, now: Instant) {
-        if self.known.insert(meta.uid.clone(), meta.generation) == Some(meta.generation) {
+        let version = (meta.generation, meta.spec_digest);
+        self.rewound.extend(self.engine.is_rewound(&meta).then(|| meta.uid.clone()));
+        if self.known.insert(meta.uid.clone(), version) == Some(version) {
             self.engine.observe(meta, now);
         } else {
             let validated = validated(spec, meta.generation);
@@ -106,25 +136,24 @@ impl Process {
         }
     }
 
-    fn list(&mut self, api: &Api, now: Instant) {
+    pub(super) fn list(&mut self, api: &Api, now: Instant) {
         let is_first = !mem::replace(&mut self.is_loaded, true);
-        let past = |uid: &str| {
-            let stored = api.revisions.get(uid).filter(|_| is_first);
-            Past { good: stored.map(|stored| (stored.content.clone(), stored.converged)), unknown: false }
-        };
+        self.engine.start_listing(&XDS_CONFIG);
         for object in api.objects.iter().flatten() {
-            self.take(object.clone(), past(&object.meta.uid), now);
+            let Meta { uid, generation, .. } = &object.meta;
+            let has_missed = *generation > self.known.get(uid).map_or(0, |(known, _)| *known) + 1;
+            let stored = api.revisions.get(uid).filter(|_| is_first || has_missed);
+            self.take(object.clone(), stored.cloned().map(Stored::into_past).unwrap_or_default(), now);
         }
         for (uid, stored) in api.revisions.iter().filter(|_| is_first) {
             if !self.known.contains_key(uid) {
-                self.known.insert(uid.clone(), stored.content.generation);
-                let meta =
-                    Meta::new(stored.name.clone(), uid.clone(), stored.content.generation, stored.created);
-                self.engine.put_config(meta, stored.content.clone().into(), past(uid), now);
+                let (meta, validated, past) = stored.clone().into_object();
+                self.known.insert(uid.clone(), (meta.generation, meta.spec_digest));
+                self.engine.put_config(meta, validated, past, now);
             }
         }
         let is_gone =
-            |uid: &String, _: &mut i64| api.objects.iter().flatten().all(|object| object.meta.uid != *uid);
+            |uid: &String, _: &mut _| api.objects.iter().flatten().all(|object| object.meta.uid != *uid);
         for (uid, _) in self.known.extract_if(.., is_gone) {
             self.engine.delete_config(&uid);
         }
@@ -134,19 +163,31 @@ impl Process {
                 .iter()
                 .flatten()
                 .filter_map(|object| object.meta.status.field("progress")["total"].as_u64());
-            self.engine.ledger.expect_proxies(totals.fold(api.census, u64::max), now);
+            self.engine.ledger_mut().expect_proxies(totals.fold(api.census, u64::max), now);
         }
+        self.engine.set_configs_loaded();
         self.cursor = Some(api.log.len());
+    }
+
+    /// Compares the watch with a fresh list, if some stream waits for that.
+    pub(super) fn check_freshness(&mut self, api: &Api, now: Instant) {
+        if self.engine.ads().awaits_confirmation() && self.reaches(api, now) {
+            let listed = api.objects.iter().flatten().map(|it| (it.meta.uid.clone(), it.meta.generation));
+            self.engine.finish_check(&self.engine.start_check(now), &listed.collect());
+        }
     }
 
     fn follow_leases(&mut self, api: &mut Api, now: Instant, stamp: i64) {
         for is_echo in [false, true] {
-            for lease in self.election.known_leases().iter().filter(|lease| !api.leases.contains_key(*lease))
-            {
-                self.election.forget(lease, now);
-            }
-            for (lease, record) in &api.leases {
-                self.election.observe(lease, record.clone(), now, stamp);
+            if now >= self.lease_watch_stalled_until {
+                for lease in
+                    self.election.known_leases().iter().filter(|lease| !api.leases.contains_key(*lease))
+                {
+                    self.election.forget(lease, now);
+                }
+                for (lease, record) in &api.leases {
+                    self.election.observe(lease, record.clone(), now);
+                }
             }
             while let Some(write) = (!is_echo).then(|| self.election.poll(now, stamp)).flatten() {
                 if matches!(write, election::Write::Member) {
@@ -157,21 +198,24 @@ impl Process {
         }
     }
 
-    fn keep_state(&mut self, api: &mut Api, now: Instant) {
-        if self.review_at.is_some_and(|at| at <= now) {
-            let stored = api
-                .revisions
-                .iter()
-                .map(|(uid, stored)| (uid.clone(), (stored.content.generation, stored.converged)));
+    pub(super) fn keep_state(&mut self, api: &mut Api, now: Instant) {
+        if self.engine.take_relisted() || self.review_at.is_some_and(|at| at <= now) {
+            let stored = api.revisions.iter().map(|(uid, stored)| {
+                (
+                    uid.clone(),
+                    stored.generations.iter().map(|(content, marks)| Kept::of(content, *marks)).collect(),
+                )
+            });
             let unknown = self.engine.resume_keeping(&stored.collect());
             let exists = |uid: &String| api.objects.iter().flatten().any(|object| object.meta.uid == *uid);
             self.review_at = unknown.iter().any(exists).then(|| now + REVIEW_DELAY);
             return api.revisions.retain(|uid, _| !unknown.contains(uid) || exists(uid));
         }
-        for (uid, keepsake) in self.engine.take_keepsakes() {
-            api.keep(uid, keepsake);
+        for (uid, last_good) in self.engine.take_last_good_updates() {
+            api.keep(uid, last_good);
         }
-        api.census = self.engine.census(api.census);
+        let floor = self.servers.as_ref().and_then(Servers::census_floor);
+        api.census = self.engine.census(api.census).max(floor.unwrap_or(0));
     }
 }
 
@@ -196,18 +240,22 @@ impl Sim {
                 format!("r{slot}")
             };
             self.note(format_args!("{name} starts"));
-            self.slots[slot] = Some(Process::new(&name, run, now));
+            self.slots[slot] = Some(Process::new(&name, run, self.are_lone, now));
         }
         let Some(process) = self.slots[slot].as_mut().filter(|process| now >= process.frozen_until) else {
             return;
         };
         for stream in mem::take(&mut process.closed) {
-            process.engine.ads.close(&mut process.engine.ledger, stream, now);
+            process.engine.close_ads_stream(stream, now);
+        }
+        process.check_freshness(&self.api, now);
+        if self.are_lone {
+            return self.tick_lone_server(slot);
         }
         let was_following = process.engine.is_following();
-        if process.election.is_blind(now) {
+        if process.election.is_stale(now) {
             // It wakes to its old view before any news comes.
-            process.engine.follow_leases(&process.election.outlook(now), now);
+            process.engine.follow_leases(&process.election.lease_view(now), now);
         }
         if process.engine.is_following() {
             process.review_at = Some(now);
@@ -219,16 +267,16 @@ impl Sim {
         if reaches_api && process.is_loaded {
             process.follow_leases(&mut self.api, now, (now - self.start).as_micros().try_into().unwrap());
         }
-        let mut outlook = process.election.outlook(now);
-        let term = outlook.term_end;
+        let mut lease_view = process.election.lease_view(now);
+        let term = lease_view.term_end;
         let linked = process.replicas().linked();
         if self.plant == Some(Plant::SilentReplicaLeftOut) {
-            let silent = outlook.members.iter_mut().filter(|(id, _)| !linked.contains(id));
+            let silent = lease_view.members.iter_mut().filter(|(id, _)| !linked.contains(id));
             silent.for_each(|(_, member)| member.presence = Presence::Abandoned);
         }
-        process.engine.follow_leases(&outlook, now);
+        process.engine.follow_leases(&lease_view, now);
         process.engine.settle(now);
-        process.election.vouch_for(&linked, now);
+        process.election.note_linked(&linked, now);
         if term.is_some() && reaches_api {
             process.keep_state(&mut self.api, now);
         }
@@ -251,24 +299,30 @@ impl Sim {
     pub(super) fn end_process(&mut self, slot: usize) {
         let Some(process) = self.slots[slot].take() else { return };
         self.note(format_args!("{} ends", process.id));
-        self.restarts[slot] = self.soon(0..12);
+        self.restarts[slot] =
+            if self.are_lone && slot == SECOND_SERVER { self.now + NEVER } else { self.soon(0..12) };
         if self.rng.bool() || !process.lease.ends_with(&format!("r{slot}")) {
             // Now and then nothing collects it.
             let collected = if self.rng.u8(..30) == 0 { self.soon(9000..9001) } else { self.soon(0..20) };
             self.api.garbage.push((collected, process.lease));
         }
         self.excuse_the_unheard(slot, process.renewed);
+        if self.now < process.unrecorded_until {
+            self.excuse_the_unrecorded(slot);
+        }
         self.lose_connections(slot);
         self.excuse_the_uncounted();
     }
 
-    /// What the hub and the tasks that it wakes do after any change.
+    /// What the shared engine and the tasks that it wakes do after any change.
     pub(super) fn settle(&mut self, slot: usize) {
         self.send_responses(slot);
-        self.send_on_links(slot);
+        if !self.are_lone {
+            self.send_on_links(slot);
+        }
         let (now, time) = (self.now, format!("T+{}", (self.now - self.start).as_millis()));
         let process = self.process(slot);
-        process.engine.take_happenings();
+        process.engine.take_events();
         process.engine.publish(now, &time);
         while let Some(write) = self.process(slot).engine.next_write(now, &time, || true) {
             let process = self.process(slot);
@@ -319,7 +373,7 @@ impl Sim {
                 (write, Some(Outcome::Throttled { retry_after: RETRY_AFTER }))
             }
             (write, None) => {
-                let outcome = self.store_status(&write);
+                let outcome = self.store_status(slot, &write);
                 // The reply may be lost.
                 (write, Some(if self.rng.u8(..20) == 0 { Outcome::Failed } else { outcome }))
             }
@@ -327,7 +381,7 @@ impl Sim {
         self.process(slot).writes.push(outcome);
     }
 
-    fn store_status(&mut self, write: &Write) -> Outcome {
+    fn store_status(&mut self, slot: usize, write: &Write) -> Outcome {
         let version = write.patch["metadata"]["resourceVersion"].as_str();
         let is_target = |object: &Option<Object>| {
             object.as_ref().is_some_and(|object| {
@@ -338,7 +392,7 @@ impl Sim {
         let Some(index) = self.api.objects.iter().position(is_target) else { return Outcome::Conflict };
         self.api.status_writes += 1;
         self.api.patch_status(index, &write.patch["status"]);
-        self.check_status(index);
+        self.check_status(slot, index);
         let Meta { resource_version, status, .. } = self.api.objects[index].clone().unwrap().meta;
         Outcome::Written { resource_version: resource_version.unwrap(), status }
     }

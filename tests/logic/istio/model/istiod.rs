@@ -1,11 +1,11 @@
 //! One istiod: its store, its debouncer and its push contexts.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
-use super::{Clock, Config, Object};
+use super::{Clock, Config, Object, Type};
 
 const DEBOUNCE_MAX: u64 = 10_000;
 
@@ -24,7 +24,7 @@ pub struct Push {
 }
 
 #[derive(Default)]
-pub struct Replica {
+pub struct Istiod {
     pub down_until: Option<u64>,
     /// It lists no such object, as with discovery selectors.
     pub ignores: Option<String>,
@@ -41,10 +41,11 @@ pub struct Replica {
     pub(super) build_time: u64,
     pub(super) debounces: (u64, u64),
     pub(super) dequeued: u64,
-    pub(super) rejects: u64,
+    pub(super) rejects: BTreeMap<Type, u64>,
+    pub(super) refusers: BTreeSet<(Type, String)>,
 }
 
-impl Replica {
+impl Istiod {
     pub(super) fn start(now: u64, config: &Config) -> Self {
         let context = Context { version: 1, config: Arc::new(config.clone()) };
         Self { started: now, store: config.clone(), context, ..Self::default() }

@@ -1,4 +1,4 @@
-//! What a replica shows over HTTP.
+//! What an istiod shows over HTTP.
 
 use serde_json::{Map, Value, json};
 
@@ -16,6 +16,10 @@ fn url(ty: Type) -> String {
     format!("type.googleapis.com/{name}")
 }
 
+fn label(ty: Type) -> &'static str {
+    ["cds", "eds", "lds", "rds", "wds", "wads"][ty as usize]
+}
+
 fn sync_status(proxy: &Proxy) -> Value {
     let mut resources = Map::new();
     for (ty, exchange) in proxy.link.iter().flat_map(|link| &link.exchanges) {
@@ -28,14 +32,14 @@ fn sync_status(proxy: &Proxy) -> Value {
 }
 
 impl Mesh {
-    /// `None` while the replica is down, and for any other page.
+    /// `None` while the istiod is down, and for any other page.
     pub fn page(&self, index: usize, path: &str) -> Option<String> {
-        let replica = Some(&self.replicas[index]).filter(|replica| replica.down_until.is_none())?;
-        let proxies = self.proxies.iter().filter(|proxy| proxy.replica() == Some(index));
+        let istiod = Some(&self.istiods[index]).filter(|istiod| istiod.down_until.is_none())?;
+        let proxies = self.proxies.iter().filter(|proxy| proxy.istiod() == Some(index));
         match path {
             "/debug/syncz" => Some(proxies.map(sync_status).collect::<Value>().to_string()),
             "/debug/configz" => {
-                let live = replica.store.iter().filter(|(_, object)| object.generation != DELETED);
+                let live = istiod.store.iter().filter(|(_, object)| object.generation != DELETED);
                 let entries = live.map(
                     |(uid, o)| json!({"metadata": {"name": uid, "uid": uid, "generation": o.generation}}),
                 );
@@ -43,23 +47,25 @@ impl Mesh {
             }
             "/metrics" => {
                 let series = [
-                    ("pilot_debounce_time_sum", replica.debounces.1, "e-03"),
-                    ("pilot_debounce_time_count", replica.debounces.0, ""),
-                    (r#"pilot_inbound_updates{type="config"}"#, replica.events, ""),
-                    ("pilot_proxy_queue_time_count", replica.dequeued, ""),
-                    ("pilot_pushcontext_init_seconds_sum", replica.build_time, "e-03"),
-                    ("pilot_pushcontext_init_seconds_count", replica.context.version, ""),
-                    (r#"pilot_total_xds_rejects{type="cds"}"#, replica.rejects, ""),
+                    ("pilot_debounce_time_sum", istiod.debounces.1, "e-03"),
+                    ("pilot_debounce_time_count", istiod.debounces.0, ""),
+                    (r#"pilot_inbound_updates{type="config"}"#, istiod.events, ""),
+                    ("pilot_proxy_queue_time_count", istiod.dequeued, ""),
+                    ("pilot_pushcontext_init_seconds_sum", istiod.build_time, "e-03"),
+                    ("pilot_pushcontext_init_seconds_count", istiod.context.version, ""),
                     (r#"pilot_xds{version="1.30.3"}"#, proxies.count() as u64, ""),
-                    ("process_start_time_seconds", 1_700_000_000_000 + replica.started, "e-03"),
+                    ("process_start_time_seconds", 1_700_000_000_000 + istiod.started, "e-03"),
                 ];
                 let moved = series.iter().filter(|(_, value, _)| *value > 0);
-                Some(
-                    moved
-                        .map(|(name, value, scale)| format!("{name} {value}{scale}\n"))
-                        .collect::<Vec<_>>()
-                        .concat(),
-                )
+                let rejects = (istiod.rejects.iter()).map(|(ty, count)| {
+                    format!("pilot_total_xds_rejects{{type=\"{}\"}} {count}\n", label(*ty))
+                });
+                let gauges =
+                    (istiod.refusers.iter().filter(|(ty, _)| *ty <= Type::Routes)).map(|(ty, id)| {
+                        format!("pilot_xds_{}_reject{{err=\"Internal\",node=\"{id}\"}} 1\n", label(*ty))
+                    });
+                let moved = moved.map(|(name, value, scale)| format!("{name} {value}{scale}\n"));
+                Some(rejects.chain(gauges).chain(moved).collect())
             }
             _ => None,
         }

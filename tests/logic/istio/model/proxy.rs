@@ -1,10 +1,13 @@
 //! One proxy, with istiod's end of its connection.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use super::{
-    Clock, Effect, Object, Replica, Type,
-    replica::{Context, Push},
+    Clock, Config, Effect, Istiod, Object, Type,
+    istiod::{Context, Push},
 };
 
 struct Response {
@@ -23,7 +26,7 @@ pub(super) struct Exchange {
 }
 
 pub(super) struct Link {
-    pub(super) replica: usize,
+    pub(super) istiod: usize,
     /// That of the last full push, whether or not it was skipped.
     context: Context,
     queued: Option<(u64, Push)>,
@@ -33,8 +36,14 @@ pub(super) struct Link {
 #[derive(Default)]
 pub struct Proxy {
     index: usize,
+    pub namespace: &'static str,
     pub is_ztunnel: bool,
+    /// It starts while the observer runs.
+    pub is_newcomer: bool,
+    pub(super) first_config: Option<Arc<Config>>,
     pub is_picky: bool,
+    /// Its NACK, in place of the usual one.
+    pub error: Option<&'static str>,
     /// It answers nothing before then.
     pub held_until: u64,
     /// It answers nothing of this type.
@@ -62,15 +71,15 @@ impl Link {
 
 impl Proxy {
     pub fn new(index: usize) -> Self {
-        Self { index, ..Self::default() }
+        Self { index, namespace: "shop", ..Self::default() }
     }
 
     pub fn id(&self) -> String {
-        format!("web-{}.shop", self.index)
+        format!("web-{}.{}", self.index, self.namespace)
     }
 
-    pub fn replica(&self) -> Option<usize> {
-        self.link.as_ref().map(|link| link.replica)
+    pub fn istiod(&self) -> Option<usize> {
+        self.link.as_ref().map(|link| link.istiod)
     }
 
     pub fn disconnect(&mut self, until: u64) {
@@ -82,9 +91,9 @@ impl Proxy {
         match object.effect {
             _ if object.audience & (1 << self.index) == 0 => None,
             Effect::Policy if self.is_ztunnel => Some(Type::Authorizations),
-            _ if self.is_ztunnel => None,
+            _ if self.is_ztunnel || object.namespace.is_some_and(|only| only != self.namespace) => None,
             Effect::Cluster => Some(Type::Clusters),
-            Effect::Listener | Effect::Policy | Effect::Resend => Some(Type::Listeners),
+            Effect::Listener | Effect::Port | Effect::Policy | Effect::Resend => Some(Type::Listeners),
             Effect::Route => Some(Type::Routes),
         }
     }
@@ -98,27 +107,33 @@ impl Proxy {
         queued.has_endpoints |= push.has_endpoints;
     }
 
-    pub(super) fn tick(&mut self, replicas: &mut [Replica], clock: &mut Clock) {
-        let Some(mut link) = self.link.take().or_else(|| self.connect(replicas, clock)) else { return };
+    pub(super) fn tick(&mut self, istiods: &mut [Istiod], clock: &mut Clock) {
+        let Some(mut link) = self.link.take().or_else(|| self.connect(istiods, clock)) else { return };
         if let Some((_, push)) = link.queued.take_if(|(due, _)| *due <= clock.now) {
-            replicas[link.replica].dequeued += 1;
+            istiods[link.istiod].dequeued += 1;
             link.context = push.context.clone();
-            let is_resend = push.changed.iter().any(|uid| push.context.config[uid].effect == Effect::Resend);
-            self.push(&mut link, Some(&push).filter(|_| !is_resend), clock);
+            let changed = push.changed.iter().map(|uid| &push.context.config[uid]);
+            let effects: Vec<_> =
+                changed.filter(|it| self.type_for(it).is_some()).map(|it| it.effect).collect();
+            self.push(&mut link, Some(&push).filter(|_| !effects.contains(&Effect::Resend)), clock);
+            if effects.contains(&Effect::Port) {
+                link.send(Type::Routes, Vec::new(), clock);
+            }
         }
         if clock.now >= self.held_until {
-            self.answer(&mut link, replicas, clock);
+            self.answer(&mut link, istiods, clock);
         }
         self.link = Some(link);
     }
 
-    fn connect(&self, replicas: &[Replica], clock: &mut Clock) -> Option<Link> {
-        let replica = clock.rng.usize(..replicas.len());
-        if clock.now < self.connects_at || replicas[replica].down_until.is_some() {
+    fn connect(&mut self, istiods: &[Istiod], clock: &mut Clock) -> Option<Link> {
+        let istiod = clock.rng.usize(..istiods.len());
+        if clock.now < self.connects_at || istiods[istiod].down_until.is_some() {
             return None;
         }
-        let context = replicas[replica].context.clone();
-        let mut link = Link { replica, context, queued: None, exchanges: BTreeMap::new() };
+        let context = istiods[istiod].context.clone();
+        self.first_config.get_or_insert_with(|| context.config.clone());
+        let mut link = Link { istiod, context, queued: None, exchanges: BTreeMap::new() };
         self.push(&mut link, None, clock);
         Some(link)
     }
@@ -144,15 +159,16 @@ impl Proxy {
         }
     }
 
-    fn answer(&mut self, link: &mut Link, replicas: &mut [Replica], clock: &mut Clock) {
+    fn answer(&mut self, link: &mut Link, istiods: &mut [Istiod], clock: &mut Clock) {
         let mut warming = Vec::new();
         for (&ty, exchange) in link.exchanges.iter_mut().filter(|(ty, _)| Some(**ty) != self.held_type) {
             let Some(response) = exchange.unanswered.pop_front_if(|r| r.arrives <= clock.now) else {
                 continue;
             };
             if self.is_picky && response.objects.iter().any(|(_, object)| object.is_bad) {
-                replicas[link.replica].rejects += 1;
-                exchange.error = "that is \u{1b}[1mbad";
+                *istiods[link.istiod].rejects.entry(ty).or_default() += 1;
+                istiods[link.istiod].refusers.insert((ty, self.id()));
+                exchange.error = self.error.unwrap_or("that is \u{1b}[1mbad");
                 continue;
             }
             if response.nonce == exchange.sent {

@@ -1,17 +1,19 @@
 //! Edits of six kinds, each checked against the proxies' records.
 
 use std::{
-    sync::atomic::{AtomicU32, Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-use rollcall::resource::ResourceType::{self, Endpoints, Listener, Routes};
+use rollcall::model::resource::{
+    ResourceType,
+    ResourceType::{Endpoints, Listener, Routes},
+};
 use serde_json::{Value, json};
 
 use super::Mesh;
 use crate::{
-    istio::{object, route, service_entry},
+    istio::{object, route, service_entry, sidecar::new_mark, teams::policy},
     support::{config::with, until},
 };
 
@@ -22,11 +24,6 @@ pub(super) struct Edit {
     /// The type that is the last to carry the mark.
     ty: ResourceType,
     key: (String, String, i64),
-}
-
-pub(super) fn new_mark() -> String {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("mk-{}-x", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// The service whose endpoints are the workload entries labelled `app: vm`.
@@ -54,10 +51,7 @@ fn manifest(sort: usize, mark: &str) -> (Value, ResourceType) {
         0 => (route("web", mark), Routes),
         1 => (subset("db", mark), Endpoints),
         2 => (service_entry("moving", &format!("{mark}.test")), Endpoints),
-        3 => {
-            let rules = json!([{"from": [{"source": {"namespaces": [mark]}}]}]);
-            (object("ap/deny", json!({"action": "DENY", "rules": rules})), Listener)
-        }
+        3 => (policy("default", mark), Listener),
         4 => (workload("vm", "127.2.0.9", mark), Endpoints),
         _ => {
             let patch = json!({"operation": "MERGE", "value": {"response_headers_to_remove": [mark]}});

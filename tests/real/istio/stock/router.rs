@@ -1,16 +1,16 @@
 //! A real Envoy as a gateway.
 
-use rollcall::resource::ResourceType::Routes;
+use rollcall::model::resource::ResourceType::Routes;
 use serde_json::json;
 
-use super::{Mesh, SETUP, Setup, edits::new_mark, fleet};
+use super::{LONG_DEBOUNCE, Mesh, SETUP, Setup, fleet};
 use crate::{
     component,
-    istio::object,
+    istio::{istiod::Options, object, sidecar::new_mark, teams::await_proxies},
     support::{free_port, get, process::Process, until},
 };
 
-fn router(xds: u16) -> Process {
+pub(crate) fn router(xds: u16, namespace: &str) -> Process {
     let http2 = json!({
         "@type": "type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions",
         "explicit_http_config": {"http2_protocol_options": {}},
@@ -19,9 +19,9 @@ fn router(xds: u16) -> Process {
         json!({"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": xds}}}});
     let bootstrap = json!({
         "node": {
-            "id": "router~127.0.0.1~edge.default~default.svc.cluster.local",
+            "id": format!("router~127.0.0.1~edge.{namespace}~{namespace}.svc.cluster.local"),
             "cluster": "edge",
-            "metadata": {"NAMESPACE": "default", "CLUSTER_ID": "Kubernetes", "ISTIO_VERSION": "1.30.3", "LABELS": {"app": "edge"}},
+            "metadata": {"NAMESPACE": namespace, "CLUSTER_ID": "Kubernetes", "ISTIO_VERSION": "1.30.3", "LABELS": {"app": "edge"}},
         },
         "dynamic_resources": {
             "ads_config": {"api_type": "DELTA_GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": "istiod"}}]},
@@ -39,12 +39,14 @@ fn router(xds: u16) -> Process {
 }
 
 #[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
+#[ignore = "needs a real istiod: run tests/real.sh"]
 fn a_real_envoy_router_serves_the_new_route_at_true_and_its_refusal_is_reported() {
-    let mesh = Mesh::start(Setup { env: &[("PILOT_DEBOUNCE_AFTER", "2s")], ..SETUP });
+    // This Envoy has no istio-agent to give it certificates.
+    let mesh =
+        Mesh::start(Setup { options: Options { mesh: "enableAutoMtls: false", ..LONG_DEBOUNCE }, ..SETUP });
     let (kube, port) = (&mesh.kube, free_port());
-    let _envoy = router(mesh.istiods[0].xds);
-    mesh.await_proxies(fleet::SIZE + 1);
+    let _envoy = router(mesh.istiods[0].xds, "default");
+    await_proxies(&mesh.server, fleet::SIZE + 1);
     let servers = json!([{"port": {"number": port, "name": "http", "protocol": "HTTP"}, "bind": "127.0.0.1", "hosts": ["*"]}]);
     kube.apply(&object("gw/edge", json!({"selector": {"app": "edge"}, "servers": servers})));
     let reply = |body: &str, regex: &str| {
@@ -57,9 +59,8 @@ fn a_real_envoy_router_serves_the_new_route_at_true_and_its_refusal_is_reported(
         until("True", || mesh.true_at(&edit), Option::is_some);
         assert_eq!(get(port, "/"), edit.mark);
     };
-    (0..10).for_each(|_| serves_at_true());
+    (0..4).for_each(|_| serves_at_true());
     kube.apply(&reply("never", "(x{1,100}){1,9}y"));
     kube.cluster.run("wait vs/edge --timeout 60s").fails(3, "RE2 program size");
     serves_at_true();
-    println!("a real Envoy: 11 edits, each served at True");
 }

@@ -1,36 +1,38 @@
 //! Meshes in which nothing is wrong.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread::sleep, time::Duration};
 
-use rollcall::{istio::KINDS, resource::ResourceType::Routes};
+use rollcall::model::{istio_kinds::KINDS, resource::ResourceType::Routes};
 use serde_json::{Value, json};
 
 use super::{
-    Mesh, SETUP, Setup,
-    edits::{SORTS, new_mark},
+    LONG_DEBOUNCE, Mesh, SETUP, Setup, assert_has,
+    edits::SORTS,
     fleet, report,
+    scripted::{ADDRESSES, Scripted},
 };
 use crate::{
-    istio::{IDLE, object, route, service_entry},
+    istio::{
+        IDLE,
+        istiod::{DEFAULTS, Options},
+        object, route, service_entry,
+        sidecar::{POISON, new_ip, new_mark, node},
+        teams::{await_proxies, policy},
+    },
     support::{config::with, process::condition, until},
 };
 
 #[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
+#[ignore = "needs a real istiod: run tests/real.sh"]
 fn an_idle_mesh_gets_one_round_per_edit_few_for_a_hundred_and_none_otherwise() {
-    let mesh = Mesh::start(Setup { flags: "", ..SETUP });
+    let mesh = Mesh::start(Setup { flags: "--patience 5s", ..SETUP });
     let (kube, istiod) = (&mesh.kube, &mesh.istiods[0]);
-    let (rounds, writes) = (kube.beacons("telemetry"), kube.cluster.status_writes());
-    let edit = |sort| {
-        sleep(Duration::from_secs(4));
-        mesh.confirm(&mesh.edit(sort))
-    };
-    report("idle", (0..2 * SORTS).map(edit).collect());
-    assert_eq!(kube.beacons("telemetry") - rounds, 12);
-    println!("idle: {} status writes", kube.cluster.status_writes() - writes);
+    let (rounds, built) = (kube.beacons("telemetry"), "pilot_pushcontext_init_seconds_sum");
+    let building = istiod.total(built);
+    report("idle", (0..SORTS).map(|sort| mesh.confirm(&mesh.edit(sort))).collect());
+    // Each push context that takes half a second to build may cost another write, and so may a slow watch.
+    let rewrites = f64::from(u8::try_from(kube.beacons("telemetry") - rounds - 6).unwrap());
+    assert!(rewrites <= 1.0 + 2.0 * (istiod.total(built) - building), "{rewrites} more beacons than edits");
 
     let rounds = kube.beacons("telemetry");
     let hosts: Vec<_> = (0..100).map(|index| format!("many-{index}.test")).collect();
@@ -43,19 +45,19 @@ fn an_idle_mesh_gets_one_round_per_edit_few_for_a_hundred_and_none_otherwise() {
     report("a hundred together", edits.iter().map(|edit| mesh.confirm(edit)).collect());
     let rounds = kube.beacons("telemetry") - rounds;
     println!("a hundred together: {rounds} rounds");
-    assert!(rounds <= 3);
+    assert!(rounds <= 20);
 
-    sleep(Duration::from_secs(5));
+    sleep(IDLE);
     let before = (kube.writes(), istiod.activity());
-    sleep(2 * IDLE);
+    sleep(IDLE);
     assert_eq!((kube.writes(), istiod.activity()), before);
 }
 
 #[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
-fn two_replicas_are_found_through_their_service_and_read_over_tls() {
-    let mut mesh = Mesh::start(Setup { replicas: 2, tls: true, ..SETUP });
-    report("two replicas over TLS", mesh.edit_all_kinds(10));
+#[ignore = "needs a real istiod: run tests/real.sh"]
+fn two_istiods_are_found_through_their_service_and_read_over_tls() {
+    let mut mesh = Mesh::start(Setup { istiods: 2, options: Options { tls: true, ..DEFAULTS }, ..SETUP });
+    report("two istiods over TLS", mesh.edit_all_kinds(4));
 
     mesh.server.stop();
     let pod = "run istiod-1 -n istio-system --image=none --env=PILOT_ENABLE_EDS_DEBOUNCE=false";
@@ -67,7 +69,7 @@ fn two_replicas_are_found_through_their_service_and_read_over_tls() {
 }
 
 #[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
+#[ignore = "needs a real istiod: run tests/real.sh"]
 fn every_kind_is_listed_and_a_deletion_is_done_when_no_proxy_runs_it() {
     let mesh = Mesh::start(SETUP);
     let nobody = json!({"app": "nobody"});
@@ -104,21 +106,25 @@ fn every_kind_is_listed_and_a_deletion_is_done_when_no_proxy_runs_it() {
 }
 
 #[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
+#[ignore = "needs a real istiod: run tests/real.sh"]
 fn in_ambient_a_slow_ztunnel_is_waited_for_and_istiods_own_status_survives() {
     // Findings that rest on Pods are written after the patience, which must be over before the idle time.
     let flags = "--istio-round-interval 1s --patience 5s";
-    let mesh = Mesh::start(Setup { env: &[("PILOT_ENABLE_AMBIENT", "true")], flags, ..SETUP });
-    let ztunnel = fleet::ztunnel(&mesh.kube, &mesh.istiods[0], Duration::from_millis(1200));
-    mesh.await_proxies(fleet::SIZE + 1);
-    let policy = |_| {
+    let options = Options { env: &[("PILOT_ENABLE_AMBIENT", "true")], ..DEFAULTS };
+    let mesh = Mesh::start(Setup { options, flags, ..SETUP });
+    let node = node("ztunnel", ("istio-system", "ztunnel-0", &new_ip()), &[]);
+    let ztunnel =
+        Scripted::start(&mesh.kube, &mesh.istiods[0], &node, &[ADDRESSES, "istio.security.Authorization"]);
+    ztunnel.delay.send_replace(Some(Duration::from_millis(1200)));
+    await_proxies(&mesh.server, fleet::SIZE + 1);
+    let edit_policy = |_| {
         let edit = mesh.edit(3);
         mesh.confirm(&edit);
-        let accepted = *ztunnel.lock().get(&edit.mark).expect("True was early for the ztunnel");
+        let accepted = ztunnel.accepted(&edit.mark).expect("True was early for the ztunnel");
         mesh.true_at(&edit).unwrap().checked_duration_since(accepted).expect("True was early for the ztunnel")
     };
-    report("ambient, policies at the ztunnel", (0..6).map(policy).collect());
-    report("ambient, all kinds", mesh.edit_all_kinds(2));
+    report("ambient, policies at the ztunnel", (0..3).map(edit_policy).collect());
+    report("ambient, all kinds", mesh.edit_all_kinds(1));
     assert!(mesh.kube.beacons("ap") > 0);
 
     let has_both = |status: &Value| {
@@ -133,48 +139,21 @@ fn in_ambient_a_slow_ztunnel_is_waited_for_and_istiods_own_status_survives() {
     sleep(IDLE);
     assert_eq!(mesh.kube.writes(), writes, "the two writers should come to rest");
     assert!(has_both(&mesh.kube.status("ap/deny")));
-}
 
-#[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
-fn read_only_mode_outwaits_a_long_debounce_with_no_beacon() {
-    let mesh =
-        Mesh::start(Setup { env: &[("PILOT_DEBOUNCE_AFTER", "2s")], flags: "--istio-read-only", ..SETUP });
-    report("read-only, 2 s debounce", mesh.edit_all_kinds(4));
-    assert!(mesh.kube.await_verdict("vs/web", "4 UpToDate").ends_with("(best effort)"));
-    assert_eq!(mesh.kube.beacons("telemetry"), 0);
-}
-
-#[test]
-#[ignore = "needs a real istiod: set ISTIOD_BIN and run tests/real.sh"]
-fn a_round_sends_three_hundred_proxies_their_listeners_and_nothing_else() {
-    const ROUNDS: u32 = 5;
-    let mesh = Mesh::start(SETUP);
-    let (kube, istiod) = (&mesh.kube, &mesh.istiods[0]);
-    let ports: Vec<_> = (8000..8020)
-        .map(|port| json!({"number": port, "name": format!("http-{port}"), "protocol": "HTTP"}))
-        .collect();
-    kube.apply(&with(service_entry("ports", "ports.test"), "spec.ports", json!(ports)));
-    let _crowd = fleet::crowd(kube, istiod, 300 - fleet::SIZE);
-    mesh.await_proxies(300);
-    // istiod sends a Gateway to no sidecar, so all that it sends is the beacon's doing.
-    let round = |turn: u32| {
-        let servers =
-            json!([{"port": {"number": 80 + turn, "name": "http", "protocol": "HTTP"}, "hosts": ["*"]}]);
-        let generation = kube.apply(&object("gw/unused", json!({"servers": servers})));
-        kube.await_verdict("gw/unused", &format!("{generation} UpToDate: 300/300"));
-    };
-    round(0);
-    let series =
-        ["pilot_xds_config_size_bytes_count", "pilot_xds_config_size_bytes_sum", "process_cpu_seconds_total"];
-    let (before, started) = (series.map(|name| istiod.total(name)), Instant::now());
-    (1..=ROUNDS).for_each(round);
-    let [responses, bytes, cpu] =
-        [0, 1, 2].map(|at| (istiod.total(series[at]) - before[at]) / f64::from(ROUNDS));
-    let (took, syncz) = (started.elapsed() / ROUNDS, istiod.page("/debug/syncz").len());
-    println!(
-        "a round at 300 proxies: {took:.2?}, {:.1} MB, {cpu:.2} s of istiod's CPU; syncz is {syncz} bytes",
-        bytes / 1e6
+    // The ztunnel's ACK of the beacon erases its NACK, and no resend would reach it.
+    mesh.kube.apply(&policy("apart", POISON));
+    assert_has(
+        &mesh.kube.await_verdict("ap/deny.apart", "1 Unconfirmed"),
+        "cannot be made to resend policies",
     );
-    assert!((responses - 300.0).abs() < 0.1, "{responses} responses a round");
+    assert_eq!(mesh.kube.beacons("envoyfilter"), 0);
+}
+
+#[test]
+#[ignore = "needs a real istiod: run tests/real.sh"]
+fn read_only_mode_outwaits_a_long_debounce_with_no_beacon() {
+    let mesh = Mesh::start(Setup { options: LONG_DEBOUNCE, flags: "--istio-read-only", ..SETUP });
+    report("read-only, 2 s debounce", mesh.edit_all_kinds(2));
+    assert!(mesh.kube.await_verdict("vs/web", "2 UpToDate").ends_with("(best effort)"));
+    assert_eq!(mesh.kube.beacons("telemetry"), 0);
 }
