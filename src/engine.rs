@@ -17,6 +17,7 @@ mod object_index;
 pub mod other_servers;
 pub mod query;
 mod replica;
+mod secrets;
 mod sources;
 mod tracked;
 
@@ -35,7 +36,7 @@ pub use self::{
 use self::{deletions::Deletions, grace::Graces, no_proxies::NoProxies, object_index::ObjectIndex};
 use crate::{
     model::{
-        object::{Kind, Meta, Name},
+        object::{Kind, Meta, Name, SECRET},
         source::Source,
         status::{Reason, Validation, message},
     },
@@ -313,6 +314,9 @@ impl Engine {
             let Meta { name, kstatus, holds_counts, .. } = &record.meta;
             let mut verdict =
                 Verdict { applies: name.kind.pushed, ..Verdict::new(&rollout, *kstatus && *holds_counts) };
+            if *name.kind == SECRET && verdict.reason == Reason::Invalid {
+                "It is not served, so proxies keep what they have.".clone_into(&mut verdict.message);
+            }
             let cause = (verdict.reason == Reason::NoProxies).then(|| self.why_no_proxies(id)).flatten();
             verdict.message.extend(cause.iter().flat_map(|cause| [" ", cause]));
             self.no_proxies.set(id, cause);

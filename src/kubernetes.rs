@@ -23,7 +23,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::watch::log_failures;
-pub use self::watch::watch;
+pub use self::watch::{Watchable, watch};
 use crate::model::{object::Kind, source::Source};
 
 /// Our name in `managedFields`, Events and the audit log.

@@ -25,6 +25,13 @@ track: []
 # The groups that may read which kinds the servers track, so that `rollcall wait -f` can leave out the others.
 trackReaders: ["system:authenticated"]
 
+endpointsFrom:
+  # Let the servers read Services and EndpointSlices in every namespace, which XdsConfigs with endpointsFrom need.
+  enabled: true
+
+# The namespaces whose labelled Secrets may be served through secretsFrom. The servers can read Secrets only there.
+secretNamespaces: []
+
 gatewayApi:
   # Write conditions onto Gateway API's routes and Gateways, and Envoy Gateway's policies. Envoy Gateway needs the
   # relay too, and Istio needs istio.enabled.

@@ -5,6 +5,7 @@ mod dry_run;
 mod istio;
 mod listing;
 mod live;
+mod referents;
 mod render;
 mod review;
 mod stand_ins;

@@ -22,7 +22,7 @@ use crate::{
     kubernetes,
     model::{
         beacon::is_beacon,
-        object::{Kind, Meta, Name},
+        object::{Kind, Meta, Name, SECRET},
         view::View,
     },
     rollout::goal::{Missing, Seen},
@@ -130,8 +130,19 @@ impl Read {
 }
 
 impl Reader {
+    /// Fails for a kind whose rollout this reader cannot see.
+    pub(super) fn check_kind(&self, kind: &Kind) -> anyhow::Result<()> {
+        ensure!(
+            *kind != SECRET || matches!(self, Self::Server(_)),
+            "a Secret has no status, so only the server knows which proxies have it: add --server, such as \
+             --server 127.0.0.1:18002"
+        );
+        Ok(())
+    }
+
     /// With `fresh`, a server first makes sure that it has seen the latest edit.
     pub(super) async fn get(&self, name: &Name, fresh: bool, proxy: Option<&str>) -> anyhow::Result<Read> {
+        self.check_kind(name.kind)?;
         match self {
             Self::Cluster(client) => {
                 match kubernetes::in_time(
@@ -151,6 +162,7 @@ impl Reader {
     }
 
     pub(super) async fn list(&self, kind: &'static Kind, scope: Scope<'_>) -> anyhow::Result<Vec<View>> {
+        self.check_kind(kind)?;
         match self {
             Self::Cluster(client) => {
                 let api = kubernetes::api(client, kind, scope.namespace);

@@ -7,13 +7,14 @@ pub(super) mod track;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 
 use super::kubeconfig::KubeconfigArgs;
 use crate::{
     rollout::writes,
     server::{Addresses, App, Config, Store, auth::Port, store::directory::Location},
     sources::ads,
+    validation::manifest::is_dns_label,
 };
 
 #[derive(clap::Args)]
@@ -56,6 +57,9 @@ pub(super) struct Args {
     /// How long a deleted object is still served, in case it is created again
     #[arg(long, env = "ROLLCALL_DELETION_GRACE", default_value = "5s", value_parser = super::duration, value_name = "DURATION")]
     deletion_grace: Duration,
+    /// Serve this namespace's labelled Secrets to the objects that name them in secretsFrom; may be repeated
+    #[arg(long, env = "ROLLCALL_SECRET_NAMESPACE", value_delimiter = ',', value_name = "NS")]
+    secret_namespace: Vec<String>,
     /// Refuse streams beyond this many
     #[arg(long, env = "ROLLCALL_MAX_STREAMS", default_value_t = ads::Settings::default().max_streams, value_name = "N")]
     max_streams: usize,
@@ -89,6 +93,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     {
         auth.check(port, address, args.dir.is_none())?;
     }
+    for namespace in &args.secret_namespace {
+        ensure!(is_dns_label(namespace), "--secret-namespace {namespace:?} is not the name of a namespace");
+        ensure!(
+            *namespace != args.root_namespace,
+            "--secret-namespace {namespace} is the root namespace, whose objects reach every proxy, so its Secrets are never served"
+        );
+    }
     let status = writes::Settings::from_env(|name| std::env::var(name).ok())?;
     let track = args.track.settings(&args.istio, args.gateway_api, args.dir.is_none())?;
     let store = match args.dir {
@@ -119,6 +130,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             drain_time: args.proxy_drain_time,
             deletion_grace: args.deletion_grace,
             max_streams: args.max_streams,
+            secret_namespaces: args.secret_namespace,
         },
         descriptors: args.descriptors,
         istio: args.istio.settings(args.patience),

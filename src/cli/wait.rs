@@ -40,6 +40,7 @@ Examples:
   rollcall wait xds/checkout -n shop
   rollcall wait -f routes.yaml --threshold 0.99 --timeout 2m
   rollcall wait vs,dr -l app=checkout -o json
+  rollcall wait secret/edge-tls --server 127.0.0.1:18002
   rollcall wait xds/checkout --for drain --timeout 11m
   rollcall wait xds/checkout --for delete --server 127.0.0.1:18002")]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
@@ -196,6 +197,7 @@ async fn names(args: &Args, reader: &Reader, retry: Retry) -> anyhow::Result<Vec
         };
     }
     names.extend(files::awaited(reader, &documents, &namespace, &args.skip, retry).await?);
+    names.iter().try_for_each(|name| reader.check_kind(name.kind))?;
     names.sort();
     names.dedup();
     ensure!(!names.is_empty(), "the files hold no object of a kind that rollcall tracks");

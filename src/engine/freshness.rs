@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Instant};
 
 use super::Engine;
-use crate::model::source::Source;
+use crate::model::object::XDS_CONFIG;
 
 /// What the engine had just before the list was asked for.
 pub struct Check {
@@ -15,7 +15,8 @@ pub struct Check {
 impl Engine {
     /// Call it before the list is asked for.
     pub fn start_check(&self, now: Instant) -> Check {
-        let records = self.objects.ids_from(Source::Ads).into_iter().filter_map(|id| self.objects.get(id));
+        let records =
+            self.objects.ids_of(|kind| *kind == XDS_CONFIG).into_iter().filter_map(|id| self.objects.get(id));
         let objects =
             records.map(|it| (it.meta.uid.clone(), Some(it.meta.generation).filter(|_| !it.deleted)));
         Check { as_of: now, objects: objects.collect() }

@@ -6,7 +6,12 @@ use std::{
 };
 
 use super::Engine;
-use crate::{model::source::Source, replication, rollout::ledger::ObjectId, sources::ads};
+use crate::{
+    model::{object::SECRET, source::Source},
+    replication,
+    rollout::ledger::ObjectId,
+    sources::ads,
+};
 
 const REVIEW_AFTER: Duration = Duration::from_secs(1);
 /// A review tries each object's selector on its namespace's proxies, so more objects are reviewed less often.
@@ -43,6 +48,7 @@ impl Engine {
                 return Some(format!("No proxy of namespace {it} is connected."));
             }
             (Source::Ads, None) if !has_proxies => "No proxy is connected.",
+            _ if *name.kind == SECRET => "No proxy asks for it under a name that secretsFrom gives it.",
             _ if self.ads.selects_some_stream(id) => {
                 "None of the proxies that it selects asks for its resources."
             }

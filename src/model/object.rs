@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
 
-pub use self::kind::{Definition, Kind, XDS_CONFIG};
+pub use self::kind::{Definition, Kind, SECRET, XDS_CONFIG};
 use super::{istio_kinds, status::StatusLayout};
 use crate::model::{resource::Digest, status::Status};
 

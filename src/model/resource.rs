@@ -1,11 +1,14 @@
 //! An xDS resource, encoded once and shared by everything that serves it.
 
+mod from;
 pub mod grpc;
 
 use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use sha2::{Digest as _, Sha256};
+
+pub use self::from::{ObjectRef, PortRef, ResourceFrom};
 
 /// The two variants of xDS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +21,7 @@ pub enum Protocol {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ResourceType {
     Runtime,
+    Secret,
     Cluster,
     Endpoints,
     Listener,
@@ -26,12 +30,20 @@ pub enum ResourceType {
 }
 
 impl ResourceType {
-    pub const ALL: [Self; 6] =
-        [Self::Runtime, Self::Cluster, Self::Endpoints, Self::Listener, Self::Extension, Self::Routes];
+    pub const ALL: [Self; 7] = [
+        Self::Runtime,
+        Self::Secret,
+        Self::Cluster,
+        Self::Endpoints,
+        Self::Listener,
+        Self::Extension,
+        Self::Routes,
+    ];
 
     pub fn url(self) -> &'static str {
         match self {
             Self::Runtime => "type.googleapis.com/envoy.service.runtime.v3.Runtime",
+            Self::Secret => "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret",
             Self::Cluster => "type.googleapis.com/envoy.config.cluster.v3.Cluster",
             Self::Endpoints => "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment",
             Self::Listener => "type.googleapis.com/envoy.config.listener.v3.Listener",
@@ -125,7 +137,7 @@ pub struct Resource {
     pub key: Key,
     /// The protobuf message. The same config always gives the same bytes.
     pub body: Bytes,
-    /// What it names, sorted and without repeats: every cluster that it uses, and the endpoint sets,
+    /// What it names, sorted and without repeats: every cluster that it uses, and the endpoint sets, secrets,
     /// route tables and extension configs that it tells the proxy to fetch over ADS.
     pub references: Vec<Key>,
     /// Those of `references` that it takes effect without: extension configs with a default that Envoy applies
@@ -134,13 +146,22 @@ pub struct Resource {
     pub grpc: grpc::Routing,
     /// The sockets that a listener binds, in a form that is equal when two listeners would collide.
     pub addresses: Vec<String>,
+    /// Set for a placeholder, whose content comes from another object. Its `body` is never sent.
+    pub from: Option<Arc<ResourceFrom>>,
 }
 
 impl Resource {
     /// A resource with no references and no addresses.
     pub fn bare(key: Key, body: Bytes) -> Self {
         let (references, optional, addresses) = Default::default();
-        Self { key, body, references, optional, grpc: grpc::Routing::Unknown, addresses }
+        Self { key, body, references, optional, grpc: grpc::Routing::Unknown, addresses, from: None }
+    }
+
+    /// What stands in a generation for an entry of `endpointsFrom` or `secretsFrom`.
+    pub fn placeholder(name: &str, from: ResourceFrom) -> Self {
+        let body = serde_json::to_vec(&(name, &from)).expect("its keys are strings");
+        let key = Key::new(from.resource_type(), name);
+        Self { from: Some(Arc::new(from)), ..Self::bare(key, body.into()) }
     }
 
     pub fn works_without(&self, reference: &Key) -> bool {

@@ -110,11 +110,12 @@ impl Ads {
                     return self.refuse("", StreamError::Certificate(invalid.to_string())).into_http();
                 }
             };
+        let is_local = ConnectionInfo::of(&head.extensions).is_some_and(ConnectionInfo::is_local);
         let call = Call::of(&head.extensions);
         let ty = self.request_types[usize::from(protocol == Protocol::Delta)].clone();
         let requests = self.message_limits.messages(body, ty);
         // Boxed, so that what only the opening needs is freed after it.
-        let opening = StreamTask::<R>::open(self.clone(), requests, protocol, certified).boxed();
+        let opening = StreamTask::<R>::open(self.clone(), requests, protocol, certified, is_local).boxed();
         let responses = opening.map_ok(|task| {
             stream::try_unfold(task, async |mut task| {
                 let frames = task.next_response().await?.into_frames();

@@ -7,6 +7,7 @@ mod objects;
 mod page;
 pub mod proxies;
 mod rollouts;
+mod secrets;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,6 @@
 //! The tasks of a server that runs against a cluster, and which of them only the leader runs.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::StatusCode;
@@ -23,8 +23,9 @@ use crate::{
             census::Census,
             freshness,
             revisions::Revisions,
-            servers,
+            secrets, servers,
             servers::{OtherServers, Registration},
+            services,
             watch::{PersistedState, Watch},
         },
     },
@@ -112,6 +113,12 @@ impl Cluster {
         let checks = freshness::run(self.shared.clone(), self.client.clone());
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(checks).map(drop));
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(watch).map(drop));
+        let services = services::run(self.shared.clone(), self.client.clone());
+        tasks.spawn(self.stop.clone().run_until_cancelled_owned(services).map(drop));
+        for namespace in settings.secret_namespaces.iter().collect::<BTreeSet<_>>() {
+            let secrets = secrets::run(self.shared.clone(), self.client.clone(), namespace.clone());
+            tasks.spawn(self.stop.clone().run_until_cancelled_owned(secrets).map(drop));
+        }
         if self.leave.run_until_cancelled(self.shared.synced()).await.is_some() {
             tasks.spawn(registration.run(self.leave.clone()));
             tasks.spawn(self.keep_state(revisions, census, proxies));

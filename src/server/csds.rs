@@ -27,7 +27,10 @@ use tonic::{Code, Request, Response, Status, Streaming, metadata::MetadataValue}
 
 use self::matcher::Matcher;
 use crate::{
-    model::{object::XDS_CONFIG, resource::Key},
+    model::{
+        object::XDS_CONFIG,
+        resource::{Key, ResourceType},
+    },
     replication::election::Peer,
     server::{
         auth::{Dialer, Guards, Permission, Protected},
@@ -168,7 +171,8 @@ fn own_streams(
         let mut config = ClientConfig { node: Some(describe(node)), ..ClientConfig::default() };
         size += config.encoded_len();
         for (key, entry) in entries.into_iter().flatten() {
-            let contents = entry.item.as_ref().filter(|_| !request.exclude_resource_contents).map(|item| {
+            let is_shown = !request.exclude_resource_contents && key.ty != ResourceType::Secret;
+            let contents = entry.item.as_ref().filter(|_| is_shown).map(|item| {
                 redacted
                     .entry((key.ty, item.digest))
                     .or_insert_with(|| schema.redact(&item.resource))

@@ -63,6 +63,8 @@ pub struct SharedEngine {
     pub(super) stats_wanted: Notify,
     pub(super) orders_changed: Notify,
     pub(super) changes: Changes,
+    /// Objects refer to other Services than before.
+    pub(super) services_wanted: Notify,
     /// Some stream waits to hear that the watch is current.
     pub confirmation_wanted: Notify,
     complaints: DefaultDirectRateLimiter,
@@ -98,6 +100,7 @@ impl SharedEngine {
             last_good_changed: Notify::new(),
             deletions_changed: Notify::new(),
             confirmation_wanted: Notify::new(),
+            services_wanted: Notify::new(),
             complaints: RateLimiter::direct(COMPLAINTS),
             metrics: Metrics::default(),
             leadership,
@@ -111,6 +114,7 @@ impl SharedEngine {
         let (State { engine, streams, alarm, census }, now) = (&mut *guard, Instant::now());
         let writes_were_due = engine.writes().map(Queue::fronts);
         let (deletions_version, was_cut_off) = (engine.deletions_version(), engine.ads().is_cut_off());
+        let services_version = engine.ads().services_version();
         let result = change(engine, now);
         engine.settle(now);
         for stream in engine.ads_mut().take_ready() {
@@ -132,6 +136,9 @@ impl SharedEngine {
         }
         if engine.deletions_version() != deletions_version {
             self.deletions_changed.notify_one();
+        }
+        if engine.ads().services_version() != services_version {
+            self.services_wanted.notify_one();
         }
         if engine.ads().awaits_confirmation() {
             self.confirmation_wanted.notify_one();

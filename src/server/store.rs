@@ -5,7 +5,9 @@ pub mod deletions;
 pub mod directory;
 pub mod freshness;
 pub mod revisions;
+pub mod secrets;
 pub mod servers;
+pub mod services;
 mod stored;
 pub mod watch;
 

@@ -53,7 +53,7 @@ impl Loaded {
     }
 }
 
-/// Runtime layers and extension configs both start with their name.
+/// Runtime layers, secrets and extension configs all start with their name.
 #[derive(Message)]
 struct Named {
     #[prost(string, tag = "1")]
@@ -67,7 +67,7 @@ pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), De
         ResourceType::Listener => load_listener(listener::Listener::decode(&*body)?, &mut loaded)?,
         ResourceType::Routes => load_routes(RouteConfiguration::decode(&*body)?, false, &mut loaded),
         ResourceType::Endpoints => ClusterLoadAssignment::decode(&*body)?.cluster_name,
-        ResourceType::Runtime | ResourceType::Extension => Named::decode(&*body)?.name,
+        ResourceType::Runtime | ResourceType::Secret | ResourceType::Extension => Named::decode(&*body)?.name,
     };
     Ok((name, Loaded { body, ..loaded }))
 }

@@ -9,7 +9,9 @@ mod history;
 mod item;
 mod kept;
 mod marks;
+mod referents;
 pub mod request;
+mod resolver;
 mod retirement;
 pub(crate) mod run;
 mod session;
@@ -32,6 +34,7 @@ pub use self::{
     cut_off::ApiServerOutage,
     item::Revision,
     kept::{KeptGeneration, LEADER, Mark, Marks, Past},
+    resolver::Lookup,
     wire::Response,
 };
 use self::{
@@ -66,6 +69,8 @@ pub struct Settings {
     /// How long a deleted object is still served, in case it is created again.
     pub deletion_grace: Duration,
     pub max_streams: usize,
+    /// The namespaces whose Secrets may be served.
+    pub secret_namespaces: Vec<String>,
 }
 
 impl Default for Settings {
@@ -77,6 +82,7 @@ impl Default for Settings {
             drain_time: Duration::from_mins(10),
             deletion_grace: Duration::from_secs(5),
             max_streams: 50_000,
+            secret_namespaces: Vec::new(),
         }
     }
 }
@@ -105,7 +111,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(settings: Settings) -> Self {
-        let catalog = Catalog::new(settings.root_namespace.as_str().into());
+        let catalog = Catalog::new(&settings);
         Self {
             settings,
             catalog,
@@ -168,7 +174,9 @@ impl Server {
         self.review_changes(now);
         self.review_marks();
         let changed = mem::take(&mut self.changed);
+        let resolved = self.catalog.resolve(now);
         self.reconsider(&changed);
+        self.follow_resolved(&resolved);
         self.evict(ledger, now);
         if let Some((until, _)) = self.earlier_run.take_if(|(until, is_shown)| *is_shown || now >= *until)
             && now < until
@@ -177,6 +185,7 @@ impl Server {
         }
         self.fire_timers(ledger, now);
         self.report(ledger, now);
+        self.recount_secrets(ledger);
         self.review_marks();
         self.streams.cache.tick(now);
         for id in changed {
@@ -198,6 +207,8 @@ impl Server {
 
     /// Whether [`Server::flush`] has anything to do before the next deadline.
     pub fn needs_flush(&self) -> bool {
-        !(self.changed.is_empty() && self.marked.is_empty()) || self.retirement.is_due()
+        !(self.changed.is_empty() && self.marked.is_empty())
+            || self.retirement.is_due()
+            || self.catalog.resolver.is_due()
     }
 }

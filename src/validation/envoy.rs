@@ -29,14 +29,11 @@ use bytes::Bytes;
 use prost_reflect::DynamicMessage;
 use serde_json::Value as Json;
 
+pub(crate) use self::hints::{BOOTSTRAP_ADVICE, is_bootstrap};
 pub use self::{
     bootstrap::Bootstrap,
     schema::{BUILT_IN, LoadError, Schema},
     sources::{ConfigSource, Server, Wanted, XDS_CLUSTER},
-};
-pub(crate) use self::{
-    hints::{BOOTSTRAP_ADVICE, is_bootstrap},
-    sources::SECRETS,
 };
 use crate::model::{
     finding::Finding,
@@ -64,6 +61,7 @@ impl Schema {
             grpc: grpc::routing(self, ty, &message),
             addresses: if ty == ResourceType::Listener { addresses::of(&message) } else { Vec::new() },
             body,
+            from: None,
         })
     }
 

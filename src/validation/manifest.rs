@@ -2,6 +2,7 @@
 
 mod document;
 mod node;
+mod referent;
 mod scalar;
 pub(crate) mod template;
 mod walk;
@@ -13,8 +14,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use self::document::is_dns_label;
 use self::node::Node;
-pub use self::{document::Document, walk::files};
+pub use self::{
+    document::Document,
+    referent::Referent,
+    walk::{files, is_read},
+};
 use crate::{
     model::finding::Finding,
     validation::envoy::{Bootstrap, Schema},

@@ -60,6 +60,9 @@ spec:
         {{- range .Values.track }}
         - --track={{ . }}
         {{- end }}
+        {{- range .Values.secretNamespaces }}
+        - --secret-namespace={{ . }}
+        {{- end }}
         {{- if (.Values.gatewayApi).enabled }}
         - --gateway-api
         {{- end }}

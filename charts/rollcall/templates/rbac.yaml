@@ -12,6 +12,10 @@
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
+{{- if (.Values.endpointsFrom).enabled }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
 {{- if .Values.istio.enabled }}
 - {apiGroups: [""], resources: [services, pods, namespaces], verbs: [list, watch]}
 {{- end }}
@@ -45,6 +49,12 @@ metadata:
 {{- $server := dict "root" . "account" "server" }}
 {{- include "rollcall.grant" (merge (dict "role" "server" "rules" (include "rollcall.server.clusterRules" .)) $server) }}
 {{- include "rollcall.grant" (merge (dict "role" "state" "namespace" (include "rollcall.rootNamespace" .) "rules" (include "rollcall.server.stateRules" .)) $server) }}
+{{- range .Values.secretNamespaces }}
+{{- if eq . (include "rollcall.rootNamespace" $) }}
+{{- fail (printf "secretNamespaces has the root namespace, %s, whose Secrets are never served" .) }}
+{{- end }}
+{{- include "rollcall.grant" (merge (dict "role" "secrets" "namespace" . "rules" `- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}`) $server) }}
+{{- end }}
 {{- if .Values.istio.enabled }}
 {{- include "rollcall.grant" (merge (dict "role" "istiod" "namespace" .Release.Namespace "rules" (include "rollcall.server.istiodRules" .)) $server) }}
 {{- end }}

@@ -5,11 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use kube::core::{Expression, Selector, SelectorExt as _};
 
 use crate::{
-    model::{
-        finding::{Finding, path},
-        resource::Key,
-    },
-    validation::{analysis::Id, xdsconfig::Compiled},
+    model::{finding::Finding, resource::Key},
+    validation::{analysis::Id, xdsconfig, xdsconfig::Compiled},
 };
 
 /// How many other objects are named for one.
@@ -57,7 +54,7 @@ impl<'a> Clashes<'a> {
                 "{}/{} also has {}{more}, and a proxy can match both; one of the two objects is then Blocked",
                 other.namespace, other.name, config.resources[index].key
             );
-            Finding::warning("NameClash", path::index("spec.resources", index), cause)
+            Finding::warning("NameClash", xdsconfig::path_of(&config.resources, index), cause)
         };
         competitors.into_iter().map(warn).collect()
     }

@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use anyhow::Context as _;
 
-use super::{Cluster, InputFile, dry_run};
+use super::{Cluster, InputFile, dry_run, referents};
 use crate::{
     cli::check::listing, kubernetes::Access, model::object::XDS_CONFIG, validation::manifest::Document,
 };
@@ -25,8 +25,9 @@ pub(super) fn read(
         if !documents().all(Document::is_xdsconfig) {
             cluster.objects = listing::objects(&client).await?;
         }
-        cluster.dry_runs =
-            dry_run::all(&client, documents(), namespace.unwrap_or(client.default_namespace())).await;
+        let namespace = namespace.unwrap_or(client.default_namespace());
+        cluster.referents = referents::read(&client, documents(), namespace).await;
+        cluster.dry_runs = dry_run::all(&client, documents(), namespace).await;
         Ok((cluster, client.default_namespace().to_owned()))
     })
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::{DryRun, istio, xdsconfigs};
+use super::{DryRun, istio, referents, xdsconfigs};
 use crate::{
     model::finding::{Finding, Level},
     validation::{
@@ -34,6 +34,8 @@ pub struct Setting<'a> {
 pub struct Cluster {
     pub objects: Vec<Object>,
     pub xdsconfigs: Vec<Json>,
+    /// The Services and Secrets that the files refer to.
+    pub referents: referents::Known,
     /// What its API server says of the files' objects.
     pub dry_runs: HashMap<Id, DryRun>,
 }
@@ -126,8 +128,9 @@ pub fn review_against(
         })
         .partition(|placed| placed.document.is_xdsconfig());
     let is_offline = cluster.is_none();
-    let Cluster { objects, xdsconfigs: live_configs, dry_runs } = cluster.unwrap_or_default();
-    xdsconfigs::review(schema, &configs, &live_configs, setting, bootstrap, &mut report);
+    let Cluster { objects, xdsconfigs: live_configs, dry_runs, mut referents } = cluster.unwrap_or_default();
+    referents::add_files(&mut referents, &others, setting.namespace);
+    xdsconfigs::review(schema, &configs, &live_configs, &referents, setting, bootstrap, &mut report);
     istio::review(&others, (!is_offline).then_some(objects), &dry_runs, setting, &mut report);
     report.lacks_cluster = is_offline && report.istio_objects > 0;
     add_dry_runs(configs.iter().chain(&others), dry_runs, setting.namespace, &mut report);

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::{
     clashes::Clashes,
+    referents,
     review::{Placed, Report, Setting},
 };
 use crate::{
@@ -21,6 +22,7 @@ pub(super) fn review(
     schema: &Schema,
     configs: &[Placed],
     live: &[Json],
+    known: &referents::Known,
     setting: Setting,
     bootstrap: Option<&Bootstrap>,
     report: &mut Report,
@@ -64,6 +66,7 @@ pub(super) fn review(
                     .is_some_and(|all| all.contains(&*id.namespace) || all.contains(setting.root_namespace))
             };
             findings.extend(xdsconfig::missing_references_against(&config.resources, exists, bootstrap));
+            findings.extend(referents::review(&config.resources, &id.namespace, known, setting));
             findings.extend(clashes.add(id, config));
         }
         report.entries.extend(findings.iter().map(|finding| placed.entry(id, finding)));

@@ -16,7 +16,7 @@ use crate::{
     kubernetes,
     model::{
         gateway_kinds::{GATEWAY, HTTP_ROUTE},
-        object::{Kind, Name},
+        object::{Kind, Name, SECRET},
         source::Source,
         status::Reason,
         view::View,
@@ -52,7 +52,8 @@ impl Batch<'_> {
     }
 
     fn known(&self) -> Option<&'static Kind> {
-        Kind::all().find(|kind| kind.name == self.kind && kind.group == self.group)
+        let secret = self.documents[0].is_served_secret().then_some(&SECRET);
+        secret.or_else(|| Kind::all().find(|kind| kind.name == self.kind && kind.group == self.group))
     }
 
     fn names(&self, kind: &'static Kind) -> anyhow::Result<Vec<Name>> {
@@ -92,8 +93,12 @@ pub(super) async fn awaited(
     for document in documents {
         let (kind, group) =
             (&*document.kind, document.api_version.split_once('/').map_or("", |(group, _)| group));
-        let batch =
-            batches.entry((kind, group)).or_insert(Batch { kind, group, documents: Vec::new(), namespace });
+        let batch = batches.entry((kind, group, document.is_served_secret())).or_insert(Batch {
+            kind,
+            group,
+            documents: Vec::new(),
+            namespace,
+        });
         batch.documents.push(document);
     }
     let in_question = batches.values().filter(|batch| batch.is_in_question() && !batch.is_skipped(skip, &[]));
@@ -120,6 +125,7 @@ pub(super) async fn awaited(
                 Reader::Cluster(_) if batch.is_in_question() => {
                     tracking_in_cluster(reader, batch, &served, announced.as_ref(), retry).await?
                 }
+                Reader::Cluster(_) if batch.known() == Some(&SECRET) => Tracking::NoStatus,
                 _ if batch.known().is_some_and(|kind| is_tracked(kind, &of_server)) => Tracking::Tracked,
                 _ => Tracking::Untracked,
             };

@@ -43,6 +43,10 @@ pub static XDS_CONFIG: Kind = Kind {
     pushed: true,
 };
 
+/// A Secret that is served over SDS. It has no status, so only a server has its verdict, and [`Kind::all`] lacks it.
+pub static SECRET: Kind =
+    Kind { name: "Secret", plural: "secrets", short_names: &[], group: "", version: "v1", ..XDS_CONFIG };
+
 /// A kind as a cluster describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -135,7 +139,7 @@ impl Kind {
 
     /// Finds a kind by any name that kubectl would take for it.
     pub fn find(name: &str) -> Option<&'static Self> {
-        Self::all().find(|kind| kind.definition().answers_to(name))
+        Self::all().chain([&SECRET]).find(|kind| kind.definition().answers_to(name))
     }
 
     /// What to call it in `KIND/NAME`. Gateway API's Gateway goes by its short name, since `gateway` may be Istio's.
@@ -149,7 +153,7 @@ impl Kind {
 
     /// As `plural.group`, which is also the name of its CRD.
     pub fn resource(&self) -> String {
-        format!("{}.{}", self.plural, self.group)
+        if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
     }
 
     pub fn api_resource(&self) -> ApiResource {

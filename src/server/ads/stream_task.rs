@@ -65,6 +65,7 @@ impl<R: XdsRequest> StreamTask<R> {
         mut requests: Messages<Body>,
         protocol: Protocol,
         certified: Option<Arc<str>>,
+        is_local: bool,
     ) -> Result<Box<Self>, Status> {
         let shedding = ads.shedding.clone();
         let mut shed = async move { shedding.turn().await }.boxed();
@@ -77,7 +78,8 @@ impl<R: XdsRequest> StreamTask<R> {
             let (mut message, bytes) = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
             let claimed = message.node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
             let node = Node::new(message.node.take(), certified.as_deref());
-            let node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
+            let mut node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
+            node.is_trusted |= is_local;
             ads.shared.may_serve().await;
             let _turn = ads.starts.acquire().await;
             tokio::task::yield_now().await;

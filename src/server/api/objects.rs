@@ -18,7 +18,11 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Api, Failure, NO_SUCH_OBJECT, Origin, bad_request, kind, unavailable};
+use super::{
+    Api, Failure, NO_SUCH_OBJECT, Origin, bad_request, kind,
+    secrets::{NOT_SERVED, NotLabelled},
+    unavailable,
+};
 use crate::{
     engine::{Engine, deletions::Absence},
     kubernetes,
@@ -26,7 +30,7 @@ use crate::{
     model::{
         beacon::is_beacon,
         label_selector,
-        object::{Kind, Meta, NO_NAMESPACE, Name},
+        object::{Kind, Meta, NO_NAMESPACE, Name, SECRET},
         resource::Digest,
         status::Status,
         view::View,
@@ -121,12 +125,20 @@ impl Api {
         if is_unsafe(&name.namespace) || is_unsafe(&name.name) {
             return Err(missing(&name));
         }
+        if *name.kind == SECRET {
+            self.check_secret_namespace(&name.namespace)?;
+        }
         Ok(name)
     }
 
     /// Makes sure that the engine has seen the object's latest edit.
     pub(super) async fn refresh(&self, name: &Name) -> Result<(), Failure> {
         let caught_up = tokio::time::timeout(CATCH_UP, self.catch_up(name)).await;
+        if let Ok(Err(error)) = &caught_up
+            && error.is::<NotLabelled>()
+        {
+            return Err(Failure(StatusCode::NOT_FOUND, NOT_SERVED, format!("{name} {error}")));
+        }
         caught_up.context("it is still changing").flatten().map_err(|error| {
             unavailable(format!("cannot confirm the present generation: {}", describe(&error)))
         })
@@ -157,6 +169,7 @@ impl Api {
     async fn catch_up(&self, name: &Name) -> anyhow::Result<()> {
         match &self.origin {
             Origin::Directory(rescans) => rescan(rescans).await,
+            Origin::Cluster(client) if *name.kind == SECRET => self.catch_up_with_secret(client, name).await,
             Origin::Cluster(client) => {
                 let seen = || {
                     self.shared.update(|engine, _| {
@@ -211,6 +224,9 @@ pub(super) async fn list(
     match (&api.origin, kind) {
         _ if !is_fresh => {}
         (_, None) => return Err(bad_request("fresh and labelSelector need a kind")),
+        (_, Some(kind)) if *kind == SECRET => {
+            return Err(bad_request("name each Secret: they cannot be selected"));
+        }
         // `wait` would take an empty list to mean that there is nothing of this kind to wait for.
         (_, Some(kind)) if options.fresh && !api.tracks(kind) => return Err(untracked(kind)),
         (_, Some(kind)) if !api.tracks(kind) || namespace.as_deref().is_some_and(is_unsafe) => {

@@ -1,7 +1,7 @@
 //! The HTTP port's guard. The right that a request needs follows from its path alone, so that a follower can check it
 //! and then forward it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use axum::{
     Router,
@@ -14,9 +14,6 @@ use http::{Uri, header::HOST, uri::Authority};
 use super::{Bearer, ConnectionInfo, Denial, Guard, Permission};
 use crate::model::object::{Kind, NO_NAMESPACE};
 
-/// Where a port-forward comes from. Other loopback addresses are not enough: an Istio sidecar passes
-/// on the whole mesh's requests from 127.0.0.6.
-const LOCAL: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const MAX_SEGMENT: usize = 320;
 
 pub(super) fn guard(router: Router, guard: &Guard) -> Router {
@@ -28,8 +25,7 @@ async fn check(State(guard): State<Guard>, mut request: Request, next: Next) -> 
     if !request.uri().path().starts_with("/api") {
         return Ok(next.run(request).await);
     }
-    let is_local = ConnectionInfo::of(request.extensions())
-        .is_some_and(|peer| LOCAL.contains(&peer.address.ip().to_canonical()));
+    let is_local = ConnectionInfo::of(request.extensions()).is_some_and(ConnectionInfo::is_local);
     if (is_local || guard.is_open()) && has_loopback_host(&request) {
         return Ok(next.run(request).await);
     }
@@ -155,7 +151,7 @@ mod tests {
             "objects/xds/%2D/a",
             "objects/%78ds/shop/a",
             "objects/xds/shop/*",
-            "objects/secrets/shop/a",
+            "objects/pods/shop/a",
             "gate/xds/shop",
             "proxies/xds/shop/a",
         ] {

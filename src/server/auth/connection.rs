@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -31,6 +31,13 @@ pub struct ConnectionInfo {
 impl ConnectionInfo {
     pub(super) fn plain(address: SocketAddr) -> Self {
         Self { address, is_encrypted: false, namespace: None, activity: None }
+    }
+
+    /// Whether it comes from this host, or through a port-forward. Other loopback addresses are not enough: an Istio
+    /// sidecar passes on the whole mesh's connections from 127.0.0.6.
+    pub fn is_local(&self) -> bool {
+        let address = self.address.ip().to_canonical();
+        address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST
     }
 
     /// From a request that tonic or axum took.

@@ -1,66 +1,31 @@
 //! Follows a directory of `XdsConfig` files.
 
 mod file_cache;
+mod scanner;
 mod state;
 mod state_writer;
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    fs,
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
-use anyhow::Context as _;
-use notify::{
-    EventKind, RecommendedWatcher, RecursiveMode, Watcher,
-    event::{AccessKind, AccessMode, ModifyKind},
-};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use self::{
-    file_cache::{FileCache, Reading, Update},
+    file_cache::{FileCache, Update},
+    scanner::{QUIET, Scan, Scanner},
     state::{Fleet, Recalled, State},
 };
 pub use self::{state::Location, state_writer::StateWriter};
-use crate::{
-    logging::Outage,
-    server::shared_engine::SharedEngine,
-    validation::{envoy::Schema, manifest},
-};
+use crate::{logging::Outage, server::shared_engine::SharedEngine, validation::envoy::Schema};
 
-/// How long a file must be left alone, before and after it is read, for the reading to count.
-const QUIET: Duration = Duration::from_millis(15);
 /// How often to look for changes that bring no event, as behind a symlink or on a network mount.
 const POLL: Duration = Duration::from_secs(1);
-/// How long a file that was written to and never closed counts as half-written.
-const OPEN_FILE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Asks for the directory to be read now, and is answered when it has been.
 pub type Rescan = oneshot::Sender<()>;
-
-/// The last write to each file, and whether the writer still has it open.
-type Activity = HashMap<PathBuf, (Instant, bool)>;
-
-#[derive(PartialEq, Eq)]
-struct Stamp {
-    target: PathBuf,
-    modified: SystemTime,
-    length: u64,
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let metadata = fs::metadata(path).ok()?;
-        Some(Self {
-            target: fs::canonicalize(path).ok()?,
-            modified: metadata.modified().ok()?,
-            length: metadata.len(),
-        })
-    }
-}
 
 /// What the last run stored, and where this run keeps its state. The default has neither.
 #[derive(Default)]
@@ -95,12 +60,10 @@ pub struct Directory {
     state: Option<Arc<State>>,
     /// The stored list of objects is behind.
     is_index_due: bool,
-    root: PathBuf,
     file_cache: FileCache,
-    stamps: HashMap<PathBuf, Option<Stamp>>,
-    activity: Arc<Mutex<Activity>>,
-    dirty: Arc<Notify>,
-    _watcher: RecommendedWatcher,
+    scanner: Scanner,
+    /// How many more edits may be added to the stored list before it is written anew.
+    edits_left: usize,
 }
 
 impl Directory {
@@ -116,39 +79,21 @@ impl Directory {
         let Persistence { state, recalled: Recalled { fleet, index, revisions, deletions } } = persistence;
         let state_writer = state.clone().map(|state| StateWriter { shared: shared.clone(), state, fleet });
         let root = std::path::absolute(root)?;
-        let (activity, dirty) = (Arc::new(Mutex::new(Activity::new())), Arc::new(Notify::new()));
-        let mut watcher = notify::recommended_watcher({
-            let (activity, dirty) = (activity.clone(), dirty.clone());
-            move |event: notify::Result<notify::Event>| {
-                let Ok(event) = event else { return dirty.notify_one() };
-                let open = match event.kind {
-                    // Only Linux reports that the file was closed again.
-                    EventKind::Modify(ModifyKind::Data(_)) => cfg!(target_os = "linux"),
-                    EventKind::Access(AccessKind::Close(AccessMode::Write)) => false,
-                    EventKind::Access(_) | EventKind::Modify(ModifyKind::Metadata(_)) => return,
-                    _ => false,
-                };
-                activity.lock().extend(event.paths.into_iter().map(|path| (path, (Instant::now(), open))));
-                dirty.notify_one();
-            }
-        })?;
-        watcher
-            .watch(&root, RecursiveMode::Recursive)
-            .with_context(|| format!("cannot watch {}", root.display()))?;
         let mut directory = Self {
             shared,
             state,
             is_index_due: false,
             file_cache: FileCache::new(schema, root.clone(), index, revisions),
-            root,
-            stamps: HashMap::new(),
-            activity,
-            dirty,
-            _watcher: watcher,
+            scanner: Scanner::start(root)?,
+            edits_left: 0,
         };
-        let (update, _) = directory.read().await?;
+        let (update, _) = directory.read(true).await?;
         directory.shared.update(|engine, now| {
+            engine.ads_mut().set_has_all_services();
             update.apply(engine, now);
+            for namespace in engine.ads().settings().secret_namespaces.clone() {
+                engine.ads_mut().set_secrets_listed(&namespace, Ok(()));
+            }
             engine.recall_deletions(deletions, now);
             engine.set_configs_loaded();
             match fleet {
@@ -167,18 +112,23 @@ impl Directory {
     pub async fn run(mut self, mut rescans: mpsc::Receiver<Rescan>) {
         let outage = Outage::new("reading the directory");
         let mut waiting: Vec<Rescan> = Vec::new();
-        let mut settled = true;
+        let mut next_poll = Instant::now() + POLL;
         loop {
             tokio::select! {
-                () = self.dirty.notified() => {}
-                () = tokio::time::sleep(if settled { POLL } else { 4 * QUIET }) => {}
+                () = self.scanner.changed() => {}
+                () = tokio::time::sleep_until(next_poll.into()) => {}
                 Some(rescan) = rescans.recv() => waiting.push(rescan),
             }
             tokio::time::sleep(QUIET).await;
             waiting.extend(std::iter::from_fn(|| rescans.try_recv().ok()));
             waiting.retain(|rescan| !rescan.is_closed());
-            let scanned = outage.note(self.scan().await);
-            settled = scanned != Some(false);
+            let walks = !waiting.is_empty() || Instant::now() >= next_poll;
+            let scanned = outage.note(self.scan(walks).await);
+            if scanned == Some(false) {
+                next_poll = Instant::now() + 4 * QUIET;
+            } else if walks {
+                next_poll = Instant::now() + POLL;
+            }
             if scanned == Some(true) {
                 waiting.drain(..).for_each(|rescan| _ = rescan.send(()));
             }
@@ -186,47 +136,33 @@ impl Directory {
     }
 
     /// False if some file was being written, or has only just gone.
-    async fn scan(&mut self) -> anyhow::Result<bool> {
-        let (update, settled) = self.read().await?;
+    async fn scan(&mut self, walks: bool) -> anyhow::Result<bool> {
+        let (update, settled) = self.read(walks).await?;
         self.shared.update(|engine, now| update.apply(engine, now));
         Ok(settled)
     }
 
-    /// The generations are stored before anybody sees them, so that no number is given twice.
-    async fn read(&mut self) -> anyhow::Result<(Update, bool)> {
+    async fn read(&mut self, walks: bool) -> anyhow::Result<(Update, bool)> {
         let started = Instant::now();
-        let mut readings = BTreeMap::new();
-        let mut stamps = HashMap::new();
-        tokio::task::block_in_place(|| -> anyhow::Result<()> {
-            for path in manifest::files(&self.root)? {
-                let stamp = Stamp::of(&path);
-                let unchanged =
-                    self.stamps.get(&path) == Some(&stamp) && !self.activity.lock().contains_key(&path);
-                readings.insert(
-                    path.clone(),
-                    if unchanged { Reading::Unchanged } else { Reading::Read(manifest::read(&path)) },
-                );
-                stamps.insert(path, stamp);
-            }
-            Ok(())
-        })?;
-        if readings.values().any(|reading| matches!(reading, Reading::Read(_))) {
-            tokio::time::sleep(QUIET).await;
-        }
-        let mut settled = true;
-        self.activity.lock().retain(|path, (at, open)| {
-            let busy = *at >= started || (*open && at.elapsed() < OPEN_FILE_PATIENCE);
-            if let Some(reading) = readings.get_mut(path).filter(|_| busy) {
-                *reading = Reading::Unchanged;
-                settled = false;
-            }
-            busy
+        let Scan { readings, is_whole, is_settled } = self.scanner.scan(walks).await?;
+        let update = tokio::task::block_in_place(|| {
+            let update = self.file_cache.take(readings, is_whole, started);
+            self.store(&update);
+            update
         });
-        self.stamps = stamps;
-        let update = tokio::task::block_in_place(|| self.file_cache.take(readings, started));
-        if let Some(state) = self.state.as_ref().filter(|_| self.is_index_due || !update.is_empty()) {
-            self.is_index_due = !tokio::task::block_in_place(|| state.store_index(&self.file_cache.index()));
+        Ok((update, is_settled && !self.file_cache.awaits_files()))
+    }
+
+    /// The generations are stored before anybody sees them, so that no number is given twice.
+    fn store(&mut self, update: &Update) {
+        let Some(state) = &self.state else { return };
+        let edited: Vec<_> = update.edited().collect();
+        if self.is_index_due || update.is_whole() || edited.len() > self.edits_left {
+            let index = self.file_cache.index();
+            (self.is_index_due, self.edits_left) = (!state.store_index(&index), index.objects.len());
+        } else if !edited.is_empty() {
+            (self.is_index_due, self.edits_left) =
+                (!state.store_edits(&edited), self.edits_left - edited.len());
         }
-        Ok((update, settled && !self.file_cache.awaits_files()))
     }
 }

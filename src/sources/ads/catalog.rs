@@ -1,13 +1,15 @@
 //! The objects that the server has, indexed by the names that they have and refer to.
 
-use std::{collections::BTreeSet, hash::Hash, sync::Arc};
+use std::{collections::BTreeSet, hash::Hash, sync::Arc, time::Instant};
 
 use ahash::HashMap;
 use kube::core::Selector;
 
 use super::{
+    Settings,
     history::{Entry, History},
-    item::Revision,
+    item::{Item, Revision},
+    resolver::{Change, Resolver},
     sharing::Selectors,
     superseded::Superseded,
 };
@@ -86,6 +88,12 @@ impl CatalogEntry {
         revisions.flat_map(|revision| revision.selectors()).chain(invalid)
     }
 
+    /// The placeholders of every generation that a proxy may have. Some come more than once.
+    fn placeholders(&self) -> impl Iterator<Item = &Arc<Item>> {
+        let retired = self.history.retired().flat_map(|revision| &revision.items);
+        self.history.items().chain(retired).filter(|item| item.is_placeholder())
+    }
+
     pub(super) fn has_converged(&self) -> bool {
         self.latest_entry().is_some_and(|entry| entry.converged)
     }
@@ -112,11 +120,31 @@ pub(super) struct Catalog {
     changes: u64,
     /// If set, why proxies may be running config that this server cannot reproduce.
     pub(super) incomplete: Option<Arc<str>>,
+    pub(super) resolver: Resolver,
 }
 
 impl Catalog {
-    pub(super) fn new(root: Arc<str>) -> Self {
-        Self { root, objects: HashMap::default(), scopes: HashMap::default(), changes: 0, incomplete: None }
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            root: settings.root_namespace.as_str().into(),
+            objects: HashMap::default(),
+            scopes: HashMap::default(),
+            changes: 0,
+            incomplete: None,
+            resolver: Resolver::new(settings),
+        }
+    }
+
+    /// Brings the content of placeholders up to date, and returns what that changed.
+    pub(super) fn resolve(&mut self, now: Instant) -> Vec<Change> {
+        let changes = self.resolver.resolve(now);
+        for change in &changes {
+            if let Some(scope) = self.scopes.get_mut(&change.namespace) {
+                self.changes += 1;
+                scope.version = self.changes;
+            }
+        }
+        changes
     }
 
     pub(super) fn get(&self, id: ObjectId) -> Option<&CatalogEntry> {
@@ -182,11 +210,13 @@ impl Catalog {
                 scope.referrers.entry(target.clone()).or_default().insert((id, item.key().clone()));
             }
         }
+        self.resolver.add_object(id, &object.namespace, object.placeholders());
         self.objects.insert(id, object);
     }
 
     pub(super) fn remove(&mut self, id: ObjectId) -> Option<CatalogEntry> {
         let object = self.objects.remove(&id)?;
+        self.resolver.remove_object(id, object.placeholders());
         let scope = self.scopes.get_mut(&object.namespace)?;
         self.changes += 1;
         scope.version = self.changes;

@@ -37,6 +37,8 @@ pub(super) struct Open {
     pub(super) maybe: Vec<Arc<Item>>,
     /// The proxy may have something other than what it last ACKed.
     pub(super) doubtful: bool,
+    /// It is doubtful only because newer content of the same placeholder was sent.
+    pub(super) is_update: bool,
     /// The proxy declared this name with a version that this server does not know.
     pub(super) foreign: bool,
     /// The proxy NACKed the version that it was assumed to have, so the assumption was wrong.
@@ -204,6 +206,13 @@ impl Channel {
     pub(super) fn has(&self, item: &Arc<Item>) -> bool {
         let name = &*item.key().name;
         same(self.held(name), Some(item)) && !self.open.get(name).is_some_and(|open| open.doubtful)
+    }
+
+    /// Whether the proxy is known to have some content of this placeholder, though perhaps not the latest.
+    pub(super) fn has_version_of(&self, placeholder: &Item) -> bool {
+        let name = &*placeholder.key().name;
+        self.held(name).is_some_and(|held| held.is_version_of(placeholder))
+            && self.open.get(name).is_none_or(|open| !open.doubtful || open.is_update)
     }
 
     /// Every version of the resource that the proxy may have.

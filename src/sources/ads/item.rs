@@ -10,6 +10,7 @@ use std::{
 };
 
 use ahash::HashMap;
+use bytes::Bytes;
 use kube::core::{Selector, SelectorExt};
 
 use super::{
@@ -40,6 +41,8 @@ pub struct Item {
     /// This is a route table to which the server added `validate_clusters`. It keeps the original's digest, so its
     /// ACK counts for the original.
     pub(super) validates_clusters: bool,
+    /// The fingerprint of the placeholder whose content this is.
+    pub(super) placeholder: Option<Fingerprint>,
     pub(super) fingerprint: Fingerprint,
 }
 
@@ -59,7 +62,16 @@ impl Item {
     fn new(resource: Resource, digest: Digest, owner: Option<ObjectId>, stand_in: bool) -> Self {
         let Resource { key, references, addresses, .. } = &resource;
         let fingerprint = Fingerprint::of(&(key, references, addresses, digest, owner, stand_in));
-        Self { resource, digest, owner, stand_in, claimed: 0, validates_clusters: false, fingerprint }
+        Self {
+            resource,
+            digest,
+            owner,
+            stand_in,
+            claimed: 0,
+            validates_clusters: false,
+            placeholder: None,
+            fingerprint,
+        }
     }
 
     pub(super) fn stand_in(key: &Key) -> Arc<Self> {
@@ -67,6 +79,33 @@ impl Item {
         let digest = Digest::of(&body);
         let resource = Resource::bare(key.clone(), body);
         Arc::new(Self::new(resource, digest, None, true))
+    }
+
+    /// This placeholder's content.
+    pub(super) fn resolved_to(&self, body: Bytes) -> Arc<Self> {
+        let digest = Digest::of(&body);
+        Arc::new(Self {
+            resource: Resource::bare(self.key().clone(), body),
+            digest,
+            placeholder: Some(self.fingerprint),
+            fingerprint: Fingerprint::of(&(self.fingerprint, digest)),
+            ..*self
+        })
+    }
+
+    /// The same resource in other bytes. Its ACK counts for this one.
+    pub(super) fn with_body(&self, body: Bytes) -> Arc<Self> {
+        Arc::new(Self { resource: Resource { body, ..self.resource.clone() }, ..*self })
+    }
+
+    /// Whether it stands for content that comes from a Service or a Secret. It is never sent itself.
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.resource.from.is_some()
+    }
+
+    /// Whether this is the item that a generation has, or some content of it if that is a placeholder.
+    pub(super) fn is_version_of(&self, written: &Self) -> bool {
+        self.digest == written.digest || self.placeholder == Some(written.fingerprint)
     }
 
     /// This route table with `validate_clusters: true`.
@@ -204,7 +243,7 @@ impl Revision {
     }
 
     pub(super) fn contains(&self, item: &Item) -> bool {
-        self.get(item.key()).is_some_and(|ours| ours.digest == item.digest)
+        self.get(item.key()).is_some_and(|ours| item.is_version_of(ours))
     }
 
     /// The items that `other` lacks or has in another version.

@@ -74,12 +74,14 @@ pub struct Node {
     pub(crate) namespace: Arc<str>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(super) is_envoy: bool,
+    /// It has a client certificate, or connects over loopback. Only such a proxy gets Secrets.
+    pub is_trusted: bool,
 }
 
 /// Without the labels. Sessions tell those apart only by the selectors that match them.
 impl Hash for Node {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.name, &self.namespace, self.is_envoy).hash(state);
+        (&self.name, &self.namespace, self.is_envoy, self.is_trusted).hash(state);
     }
 }
 
@@ -127,6 +129,7 @@ impl Node {
             namespace: namespace.into(),
             labels,
             is_envoy: node.user_agent_name == "envoy",
+            is_trusted: certified.is_some(),
         })
     }
 }

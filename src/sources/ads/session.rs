@@ -20,6 +20,7 @@ mod pending_removals;
 mod plan;
 mod recognition;
 mod rejections;
+mod resolved;
 pub(crate) mod resources;
 mod resume;
 mod startup;

@@ -21,7 +21,7 @@ pub(super) use self::{
 
 /// A hash that is trusted as equality. Its keys are random and it never leaves the process, so
 /// unlike a digest it cannot be made to collide even in a sum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Fingerprint([u64; 2]);
 
 impl Fingerprint {

@@ -86,6 +86,24 @@ impl Streams {
         self.all.values().map(|stream| &stream.session.node)
     }
 
+    pub(super) fn of_namespace(&self, namespace: &str) -> impl Iterator<Item = StreamId> + use<'_> {
+        self.by_namespace.get(namespace).into_iter().flatten().copied()
+    }
+
+    /// Changes the session of each stream of a namespace, or with `None` of all.
+    pub(super) fn change_each(
+        &mut self,
+        namespace: Option<&str>,
+        change: impl Fn(&mut Session, &mut SessionCache),
+    ) {
+        let ids: Vec<_> = namespace
+            .map_or_else(|| self.all.keys().copied().collect(), |it| self.of_namespace(it).collect());
+        for id in ids {
+            self.all.entry(id).and_modify(|stream| change(&mut stream.session, &mut self.cache));
+            self.mark_dirty(id);
+        }
+    }
+
     pub(super) fn mark_dirty(&mut self, id: StreamId) {
         self.dirty.insert(id);
         self.ready.insert(id);
@@ -293,7 +311,9 @@ impl Server {
     pub fn deadline(&self) -> Option<Instant> {
         let eviction = self.cut_off.as_ref().and_then(|cut_off| cut_off.evictions.deadline());
         let timers = self.streams.timers.deadline().into_iter().chain(eviction);
-        timers.chain(self.streams.cache.expires).chain(self.retirement.deadline()).min()
+        let others =
+            [self.streams.cache.expires, self.retirement.deadline(), self.catalog.resolver.deadline()];
+        timers.chain(others.into_iter().flatten()).min()
     }
 
     pub(super) fn reconsider(&mut self, changed: &BTreeSet<ObjectId>) {
@@ -359,6 +379,7 @@ impl Server {
             let Some(stream) = self.streams.all.get_mut(&id) else { continue };
             let reports = stream.session.evaluate(&self.catalog, &mut self.streams.cache, now);
             let proxy = stream.session.node.name.clone();
+            self.report_secrets(ledger, id, &reports);
             for report in reports {
                 let Some(generation) = self.catalog.get(report.object).map(|object| object.generation) else {
                     continue;

@@ -114,11 +114,24 @@ fn encode_run(items: &[Arc<Item>], protocol: Protocol) -> Arc<Run> {
     Arc::new(Run::new(run.into_boxed_slice().into()))
 }
 
+/// What follows a run that ends with a large resource.
+fn large_body(run: &[Arc<Item>]) -> Option<Arc<Run>> {
+    run.last().filter(|item| is_large(item)).map(|item| Arc::new(Run::new(item.resource.body.clone())))
+}
+
 /// The `resources` of a response, as runs of consecutive resources.
 #[derive(Debug, Hash)]
 pub(super) struct Body(Vec<Arc<Run>>);
 
 impl Body {
+    /// Secrets are never shared between streams.
+    pub(super) fn unshared(items: &[Arc<Item>], protocol: Protocol) -> Arc<Self> {
+        let runs = items.split_inclusive(|item| is_large(item));
+        Arc::new(Self(
+            runs.flat_map(|run| [encode_run(run, protocol)].into_iter().chain(large_body(run))).collect(),
+        ))
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.0.iter().map(|run| run.len()).sum()
     }
@@ -213,8 +226,7 @@ impl Bodies {
             for run in items.split_inclusive(|item| item.digest.0 % length == 0 || is_large(item)) {
                 let contents = (namespace.clone(), protocol, ty, sum(run));
                 runs.push(self.runs.get_or_insert(contents, || encode_run(run, protocol)));
-                let large = run.last().filter(|item| is_large(item));
-                runs.extend(large.map(|item| Arc::new(Run::new(item.resource.body.clone()))));
+                runs.extend(large_body(run));
             }
             Arc::new(Body(runs))
         })

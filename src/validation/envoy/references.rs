@@ -8,6 +8,7 @@ use super::{
     Schema,
     dynamic::{child, children, get, text},
     read::Reader,
+    sources::SDS,
     well_known::is_typed_struct,
     wire,
 };
@@ -105,6 +106,7 @@ impl Search<'_> {
                     }
                 }
             }
+            SDS if is_ours(message, "sds_config") => self.add(ResourceType::Secret, text(message, "name")),
             // Every kind of filter spells these two fields alike.
             _ => {
                 if let Some(source) =

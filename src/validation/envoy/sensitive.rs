@@ -41,7 +41,7 @@ pub(super) fn inline_secret(field: &Field<'_>) -> Option<Finding> {
     };
     let item = field.items.iter().find(|item| is_secret(&item.value))?;
     let cause = "whoever can read this object or connect as one of its proxies can read this secret; give it to \
-                 the proxy as a file or from an SDS server";
+                 the proxy through secretsFrom, as a file or from an SDS server";
     (!field.descriptor.name().ends_with("username"))
         .then(|| Finding::warning("InlineSecret", &item.path, cause))
 }

@@ -11,12 +11,12 @@ use crate::model::{finding::path, resource::ResourceType};
 /// The cluster that `rollcall bootstrap` defines for reaching rollcall. No served cluster can have this name.
 pub const XDS_CLUSTER: &str = "rollcall-xds";
 
+pub(super) const SDS: &str = "envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig";
 const MANAGER: &str = "envoy.extensions.filters.network.http_connection_manager.v3.";
 
 /// The messages whose config sources fetch a type that rollcall does not serve, each with the name of that type.
-const UNSERVED: [(&str, &str); 11] = [
-    ("envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig", SECRETS),
-    ("envoy.extensions.transport_sockets.tls.cert_selectors.on_demand_secret.v3.Config", SECRETS),
+const UNSERVED: [(&str, &str); 10] = [
+    ("envoy.extensions.transport_sockets.tls.cert_selectors.on_demand_secret.v3.Config", "secrets on demand"),
     ("envoy.extensions.filters.network.http_connection_manager.v3.ScopedRds", "scoped routes (SRDS)"),
     ("envoy.config.route.v3.Vhds", "virtual hosts (VHDS)"),
     ("envoy.config.endpoint.v3.LedsClusterLocalityConfig", "single endpoints (LEDS)"),
@@ -27,7 +27,6 @@ const UNSERVED: [(&str, &str); 11] = [
     ("envoy.extensions.clusters.aggregate.v3.AggregateClusterResource", "aggregate cluster configs"),
     ("envoy.extensions.access_loggers.filters.process_ratelimit.v3.DynamicTokenBucket", "token buckets"),
 ];
-pub(crate) const SECRETS: &str = "secrets (SDS)";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigSource {
@@ -40,7 +39,7 @@ pub struct ConfigSource {
 pub enum Wanted {
     /// Resources of a type that rollcall serves, with any names that the config gives.
     Served(ResourceType, Vec<String>),
-    /// A type that rollcall does not serve, such as "secrets (SDS)".
+    /// A type that rollcall does not serve, such as "virtual hosts (VHDS)".
     Unserved(&'static str),
     /// What a custom extension fetches, or nothing at all.
     Unknown,
@@ -135,6 +134,7 @@ fn wanted(holder: &Message<'_>, field: &Field<'_>, parent: Option<&Message<'_>>)
             "" => one(ResourceType::Endpoints, parent_name),
             service => one(ResourceType::Endpoints, service),
         },
+        (SDS, _) => one(ResourceType::Secret, holder.text("name")),
         ("envoy.config.core.v3.ExtensionConfigSource", _) => one(ResourceType::Extension, parent_name),
         ("envoy.extensions.filters.http.on_demand.v3.OnDemandCds", _) | (_, "odcds_config") => {
             Wanted::Served(ResourceType::Cluster, Vec::new())

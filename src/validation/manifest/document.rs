@@ -79,7 +79,9 @@ impl Document {
         let mut keys = json.as_object().into_iter().flat_map(|entries| entries.keys());
         let Some(key) = keys.find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
         let hint = match (key.as_str(), nearest(key, known)) {
-            ("resources" | "selector", _) => "it belongs under spec".to_owned(),
+            ("resources" | "selector" | "endpointsFrom" | "secretsFrom", _) => {
+                "it belongs under spec".to_owned()
+            }
             ("spec", _) => "it belongs at the top level".to_owned(),
             (key, _) if METADATA_KEYS.contains(&key) => "it belongs under metadata".to_owned(),
             (_, Some(near)) => format!("did you mean {near:?}?"),
@@ -128,7 +130,7 @@ impl Document {
     }
 }
 
-fn is_dns_label(label: &str) -> bool {
+pub(crate) fn is_dns_label(label: &str) -> bool {
     label.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
         && !label.is_empty()
         && label.trim_matches('-') == label

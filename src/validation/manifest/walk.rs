@@ -45,6 +45,11 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>, ReadError> {
     Ok(found)
 }
 
+/// Whether [`files`] would give a file of this name.
+pub fn is_read(path: &Path) -> bool {
+    is_manifest(path) && !path.file_name().is_some_and(is_hidden)
+}
+
 /// A link back to a parent, a link to nothing, a file that has just gone, or one that we would skip.
 fn is_harmless(error: &walkdir::Error) -> bool {
     error.loop_ancestor().is_some()

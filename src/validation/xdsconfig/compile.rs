@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use kube::core::Selector;
 use serde_json::Value as Json;
 
-use super::{entry, selector, undeliverable};
+use super::{entry, from, selector, undeliverable};
 use crate::{
     model::{
         finding::{Finding, describe, nearest, path, quote},
@@ -26,7 +26,7 @@ const OPTIONAL_FILTER: &str =
 #[derive(Clone, Debug, Default)]
 pub struct Compiled {
     pub selector: Selector,
-    /// In the order written. Not to be served if any finding is an error.
+    /// In the order written, and then the placeholders. Not to be served if any finding is an error.
     pub resources: Vec<Resource>,
     /// Errors come first.
     pub findings: Vec<Finding>,
@@ -52,22 +52,27 @@ pub fn compile_against(schema: &Schema, spec: &Json, bootstrap: &Bootstrap) -> C
     if envoy::is_bootstrap(spec) {
         findings.push(Finding::error("Bootstrap", "spec", BOOTSTRAP_ADVICE));
     } else if spec.is_object() || spec.is_null() {
-        findings.extend(unknown_keys(spec, "spec", &["selector", "resources"]));
+        findings.extend(unknown_keys(
+            spec,
+            "spec",
+            &["selector", "resources", from::ENDPOINTS, from::SECRETS],
+        ));
     } else {
         findings.push(expected("InvalidValue", "spec", "a mapping with selector and resources", spec));
     }
     let selector = selector::read(&spec["selector"], &mut findings);
-    let resources = resources(schema, &spec["resources"], bootstrap, &mut findings);
+    let resources = resources(schema, spec, bootstrap, &mut findings);
     Compiled { selector, resources, findings: capped(findings) }
 }
 
 fn resources(
     schema: &Schema,
-    json: &Json,
+    spec: &Json,
     bootstrap: &Bootstrap,
     findings: &mut Vec<Finding>,
 ) -> Vec<Resource> {
     const PATH: &str = "spec.resources";
+    let json = &spec["resources"];
     let entries = match json {
         Json::Array(entries) => entries.as_slice(),
         Json::Null => &[],
@@ -82,26 +87,32 @@ fn resources(
     };
     let mut resources = Vec::new();
     let mut first_use = HashMap::new();
+    let mut add = |resource: Resource, at: &str, name_at: String| {
+        if let Some(first) = first_use.get(&resource.key) {
+            let cause = format!("{} is already defined at {first}", resource.key);
+            return Some(Finding::error("DuplicateName", name_at, cause));
+        }
+        first_use.insert(resource.key.clone(), at.to_owned());
+        resources.push(resource);
+        None
+    };
     let mut sources = Vec::new();
     let mut errors = 0;
     for (index, json) in entries.iter().enumerate() {
         let (at, known) = (path::index(PATH, index), findings.len());
         if let Some((resource, its_sources)) = entry::read(schema, json, &at, findings) {
-            let at = path::key(&at, entry::name_key(resource.key.ty, json));
-            findings.extend(undeliverable::name(&resource.key, &at, bootstrap));
+            let name_at = path::key(&at, entry::name_key(resource.key.ty, json));
+            findings.extend(undeliverable::name(&resource.key, &name_at, bootstrap));
             sources.extend(its_sources);
-            let first = *first_use.entry(resource.key.clone()).or_insert(index);
-            if first == index {
-                resources.push(resource);
-            } else {
-                let cause = format!("{} is already defined at {}", resource.key, path::index(PATH, first));
-                findings.push(Finding::error("DuplicateName", at, cause));
-            }
+            findings.extend(add(resource, &at, name_at));
         }
         errors += findings[known..].iter().filter(|finding| finding.is_error()).count();
         if errors > MAX_FINDINGS {
             break;
         }
+    }
+    for (resource, at) in from::read(spec, findings) {
+        findings.extend(add(resource, &at, at.clone()));
     }
     findings.extend(sources.iter().filter_map(|source| undeliverable::source(source, &first_use, bootstrap)));
     resources
@@ -134,7 +145,11 @@ pub fn missing_references_against<'a>(
     for (index, resource) in resources.into_iter().enumerate() {
         let needed = resource.references.iter().filter(|key| !resource.works_without(key));
         for missing in needed.filter(|key| !own.contains(key) && !exists(key)) {
-            let hint = if missing.ty == ResourceType::Extension { OPTIONAL_FILTER } else { hint };
+            let hint = match missing.ty {
+                ResourceType::Extension => OPTIONAL_FILTER,
+                ResourceType::Secret => "name it in secretsFrom",
+                _ => hint,
+            };
             let cause = format!("{} refers to {missing}, which no object defines; {hint}", resource.key);
             findings.push(Finding::warning("MissingReference", path::index("spec.resources", index), cause));
         }

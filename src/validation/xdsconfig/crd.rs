@@ -4,7 +4,10 @@
 //! the watch. These types exist to generate the schema, and their doc comments are what
 //! `kubectl explain` shows.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{Condition, LabelSelector},
+    util::intstr::IntOrString,
+};
 use kube::{CustomResource, CustomResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -32,6 +35,7 @@ use crate::model::status::{Progress, Rejection};
     printcolumn = r#"{"name":"Observed","type":"integer","priority":1,"jsonPath":".status.observedGeneration"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Reconciled\")].message"}"#
 )]
+#[serde(rename_all = "camelCase")]
 struct XdsConfigSpec {
     /// Which proxies get the resources, by their node metadata LABELS. Absent means all in reach:
     /// those of this namespace or, from the root namespace, every proxy.
@@ -41,6 +45,33 @@ struct XdsConfigSpec {
     #[serde(default)]
     #[schemars(schema_with = "any_objects")]
     resources: Vec<Value>,
+    /// Endpoint sets that follow Services of this namespace.
+    endpoints_from: Option<Vec<EndpointsFrom>>,
+    /// Certificates and CAs that follow Secrets of this namespace.
+    secrets_from: Option<Vec<SecretsFrom>>,
+}
+
+/// The endpoints of one port of a Service.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct EndpointsFrom {
+    /// The name by which an EDS cluster asks for them.
+    cluster_name: String,
+    /// The name of the Service.
+    service: String,
+    /// The name or number of one of its ports. It may be left out if there is only one.
+    port: Option<IntOrString>,
+}
+
+/// A Secret that has the label rollcall.dev/serve: "true".
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct SecretsFrom {
+    /// The name by which proxies ask for it over SDS.
+    name: String,
+    /// The name of the Secret.
+    secret: String,
+    /// Serve the CA certificates under this key. Absent means tls.crt and tls.key, or else ca.crt.
+    key: Option<String>,
 }
 
 /// How far the present generation has got.
@@ -74,6 +105,9 @@ pub fn definition(status_defaults: bool) -> Value {
     let keep = "x-kubernetes-preserve-unknown-fields";
     fields["spec"][keep] = json!(true);
     fields["spec"]["properties"]["selector"][keep] = json!(true);
+    for list in ["endpointsFrom", "secretsFrom"] {
+        fields["spec"]["properties"][list]["items"][keep] = json!(true);
+    }
     if status_defaults {
         fields["status"]["default"] = json!({});
         fields["status"]["properties"]["observedGeneration"]["default"] = json!(-1);

@@ -79,17 +79,17 @@ fn resource_type(schema: &Schema, json: &Json, at: &str) -> Result<ResourceType,
     let descriptor = schema.by_url(url).ok_or_else(|| schema.unknown_type(url, type_at.clone()))?;
     let canonical = format!("type.googleapis.com/{}", descriptor.full_name());
     let (code, cause) = match (ResourceType::from_url(&canonical), descriptor.full_name()) {
+        (Some(ResourceType::Secret), _) => (
+            "SecretRefused",
+            "keys don't belong in this object; put them in a Kubernetes Secret, and name that in secretsFrom"
+                .to_owned(),
+        ),
         (Some(ty), _) if url.contains('/') => return Ok(ty),
         (Some(_), _) => ("UnknownType", format!("{} is not a URL; write {canonical}", quote(url))),
         (None, "envoy.config.bootstrap.v3.Bootstrap") => ("Bootstrap", BOOTSTRAP_ADVICE.to_owned()),
-        (None, "envoy.extensions.transport_sockets.tls.v3.Secret") => (
-            "SecretRefused",
-            "a Secret is not served, because keys don't belong in this object; give them to the proxy as \
-             files or from an SDS server"
-                .to_owned(),
-        ),
         (None, name) => {
-            let served = ResourceType::ALL.map(|ty| ty.to_string()).join(", ");
+            let served = ResourceType::ALL.iter().filter(|ty| **ty != ResourceType::Secret);
+            let served = served.map(ToString::to_string).collect::<Vec<_>>().join(", ");
             ("UnsupportedType", format!("{name} is not served; a resource is one of {served}"))
         }
     };

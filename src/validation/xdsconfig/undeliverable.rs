@@ -7,7 +7,7 @@ use crate::{
         finding::{Finding, quote},
         resource::{Key, ResourceType},
     },
-    validation::envoy::{Bootstrap, ConfigSource, SECRETS, Server, Wanted, XDS_CLUSTER},
+    validation::envoy::{Bootstrap, ConfigSource, Server, Wanted, XDS_CLUSTER},
 };
 
 const RESERVED_NAME: &str = "ReservedName";
@@ -38,7 +38,7 @@ pub(super) fn name(key: &Key, at: &str, bootstrap: &Bootstrap) -> Option<Finding
 /// Refuses a config source whose requests would never be answered. `own` has the resources of the same object.
 pub(super) fn source(
     source: &ConfigSource,
-    own: &HashMap<Key, usize>,
+    own: &HashMap<Key, String>,
     bootstrap: &Bootstrap,
 ) -> Option<Finding> {
     let xds_cluster = match &source.server {
@@ -47,11 +47,7 @@ pub(super) fn source(
     };
     let (code, cause) = match (&source.wanted, &source.server, xds_cluster) {
         (Wanted::Unserved(what), Server::Ours, _) | (Wanted::Unserved(what), _, Some(_)) => {
-            let instead = if *what == SECRETS {
-                "use files, a secret in the bootstrap or an SDS server"
-            } else {
-                "write them inline or fetch them from another server"
-            };
+            let instead = "write them inline or fetch them from another server";
             (
                 UNSERVED_TYPE,
                 format!("rollcall does not serve {what}, so the proxy would wait in vain; {instead}"),

@@ -2,11 +2,12 @@
 
 mod file;
 mod object;
+mod referents;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,6 +18,7 @@ use serde_json::Value;
 use self::{
     file::File,
     object::{FileObject, Put},
+    referents::{ReferentIndex, Referents},
 };
 use super::state::Index;
 use crate::{
@@ -52,7 +54,8 @@ pub(super) struct Update {
     kept: Vec<(Meta, String)>,
     /// Each object that is there, with what is wrong with its file.
     present: Vec<(Meta, Option<String>)>,
-    /// Why proxies may be running config that we do not have. `None` if nothing was read.
+    referents: Vec<Referents>,
+    /// Why proxies may be running config that we do not have. `None` unless every object was reviewed.
     gap: Option<Gap>,
     /// The errors of the files that have no object to show them on.
     unreadable: Vec<String>,
@@ -61,11 +64,19 @@ pub(super) struct Update {
 struct Gap(Option<String>);
 
 impl Update {
-    pub(super) fn is_empty(&self) -> bool {
-        self.gap.is_none()
+    /// Whether objects may have come, gone or moved. Otherwise only [`Update::edited`] have changed.
+    pub(super) fn is_whole(&self) -> bool {
+        self.gap.is_some()
+    }
+
+    pub(super) fn edited(&self) -> impl Iterator<Item = &Meta> {
+        self.generations.iter().map(|(meta, ..)| meta)
     }
 
     pub(super) fn apply(self, engine: &mut Engine, now: Instant) {
+        for referents in self.referents {
+            referents.apply(engine, now);
+        }
         for (meta, validated, past) in self.recalled {
             engine.put_config(meta, validated, past, now);
         }
@@ -109,6 +120,9 @@ pub(super) struct FileCache {
     schema: Arc<Schema>,
     root: PathBuf,
     files: BTreeMap<PathBuf, File>,
+    /// How many of `files` have just gone.
+    missing: usize,
+    referents: ReferentIndex,
     objects: BTreeMap<Name, FileObject>,
     /// Until the first scan: objects that the last run had deleted, and that proxies may still hold.
     deleted: Option<Vec<FileObject>>,
@@ -138,6 +152,8 @@ impl FileCache {
             schema,
             root,
             files: BTreeMap::new(),
+            missing: 0,
+            referents: ReferentIndex::default(),
             objects,
             deleted: Some(deleted),
             knows_the_past,
@@ -149,7 +165,7 @@ impl FileCache {
     }
 
     pub(super) fn awaits_files(&self) -> bool {
-        self.files.values().any(|file| file.missing_since.is_some())
+        self.missing > 0
     }
 
     pub(super) fn index(&self) -> Index {
@@ -160,22 +176,21 @@ impl FileCache {
         Index { objects: self.objects.values().map(entry).collect(), is_complete: self.unread().is_none() }
     }
 
-    pub(super) fn take(&mut self, readings: BTreeMap<PathBuf, Reading>, now: Instant) -> Update {
+    /// With `are_all`, a file that has no reading has gone.
+    pub(super) fn take(
+        &mut self,
+        readings: BTreeMap<PathBuf, Reading>,
+        are_all: bool,
+        now: Instant,
+    ) -> Update {
         let at_start = self.deleted.is_some();
-        let before = self.files.len();
-        self.files.retain(|path, file| {
-            file.missing_since = (!readings.contains_key(path)).then(|| file.missing_since.unwrap_or(now));
-            file.missing_since.is_none_or(|since| now - since < ABSENCE_PATIENCE)
-        });
-        let mut changed = at_start || self.files.len() < before;
+        let mut needs_review = (are_all && self.drop_missing(&readings, now)) || at_start;
+        let mut edited = Vec::new();
         for (path, reading) in readings {
             match reading {
                 Reading::Read(result) => {
-                    self.files
-                        .entry(path.clone())
-                        .or_insert_with(|| File::new(self.is_empty))
-                        .take(&path, result);
-                    changed = true;
+                    needs_review |= !self.take_file(&path, result);
+                    edited.push(path);
                 }
                 // It is being written.
                 Reading::Unchanged if self.is_empty => {
@@ -184,46 +199,93 @@ impl FileCache {
                 Reading::Unchanged => {}
             }
         }
-        if changed { self.reconcile(at_start) } else { Update::default() }
+        let mut update = if needs_review { self.reconcile(at_start) } else { Update::default() };
+        for path in edited.iter().filter(|_| !needs_review) {
+            for name in self.files[path].documents.keys().cloned().collect::<Vec<_>>() {
+                self.take_object(&name, path, None, &mut update);
+            }
+        }
+        Update { referents: self.referents.take_changed(&self.files), ..update }
+    }
+
+    /// Returns whether any file has been gone for long enough.
+    fn drop_missing(&mut self, readings: &BTreeMap<PathBuf, Reading>, now: Instant) -> bool {
+        let before = self.files.len();
+        self.files.retain(|path, file| {
+            file.missing_since = (!readings.contains_key(path)).then(|| file.missing_since.unwrap_or(now));
+            let stays = file.missing_since.is_none_or(|since| now - since < ABSENCE_PATIENCE);
+            if !stays {
+                self.referents.remove(path, file);
+            }
+            stays
+        });
+        self.missing = self.files.values().filter(|file| file.missing_since.is_some()).count();
+        self.files.len() < before
+    }
+
+    /// Returns whether that was a plain edit, which concerns no object outside the file.
+    fn take_file(&mut self, path: &Path, result: Result<Vec<Document>, ReadError>) -> bool {
+        let is_known = self.files.contains_key(path);
+        let file = self.files.entry(path.to_owned()).or_insert_with(|| File::new(self.is_empty));
+        let is_sound = |file: &File| file.problem.is_none() && !file.is_blank;
+        let (was_sound, names) = (is_sound(file), file.documents.keys().cloned().collect::<Vec<_>>());
+        self.referents.remove(path, file);
+        file.take(path, result);
+        self.referents.add(path, file);
+        let is_plain = |name| {
+            self.objects
+                .get(name)
+                .is_some_and(|it| !it.duplicated && !it.unknown && it.file.as_deref() == Some(path))
+        };
+        is_known
+            && was_sound
+            && is_sound(file)
+            && file.documents.keys().eq(&names)
+            && names.iter().all(is_plain)
+    }
+
+    /// `other` is another file that has the object.
+    fn take_object(&mut self, name: &Name, path: &Path, other: Option<&Path>, update: &mut Update) {
+        let (file, document) = (&self.files[path], &self.files[path].documents[name]);
+        let new = || FileObject::new(name.clone(), self.changes, self.was_incomplete);
+        let object = self.objects.entry(name.clone()).or_insert_with(new);
+        let annotations =
+            BTreeMap::deserialize(&document.value["metadata"]["annotations"]).unwrap_or_default();
+        object.meta = object.meta.clone().annotated(&annotations);
+        object.meta.labels = labels(&document.value["metadata"]["labels"]);
+        (object.file, object.missing_file) = (Some(path.to_owned()), None);
+        if let Some((meta, validated, past)) = object.take(&self.schema, &document.value["spec"]) {
+            validated.log(&meta, Some(&format!("{}:{}", path.display(), document.line)));
+            update.generations.push((meta, validated, past));
+        }
+        let duplicate = other.map(|other| {
+            format!("{name} is in both {} and {}; the first is served", path.display(), other.display())
+        });
+        let was_duplicated = mem::replace(&mut object.duplicated, duplicate.is_some());
+        if let Some(duplicate) = duplicate.as_ref().filter(|_| !was_duplicated) {
+            tracing::warn!("{}", text::line(duplicate, 1000));
+        }
+        update.present.push((object.meta.clone(), file.problem.clone().or(duplicate)));
     }
 
     fn reconcile(&mut self, at_start: bool) -> Update {
         self.changes += 1;
         self.is_empty &= self.files.values().all(|file| file.documents.is_empty());
         let mut update = self.review_absent(at_start);
-        let mut homes: BTreeMap<&Name, BTreeSet<&PathBuf>> = BTreeMap::new();
+        let mut homes: BTreeMap<Name, BTreeSet<PathBuf>> = BTreeMap::new();
         for (path, file) in &self.files {
             for name in file.documents.keys() {
-                homes.entry(name).or_default().insert(path);
+                homes.entry(name.clone()).or_default().insert(path.clone());
             }
         }
         for (name, mut paths) in homes {
-            if paths.iter().any(|path| self.files[*path].missing_since.is_none()) {
-                paths.retain(|path| self.files[*path].missing_since.is_none());
+            if paths.iter().any(|path| self.files[path].missing_since.is_none()) {
+                paths.retain(|path| self.files[path].missing_since.is_none());
             }
-            let stays = self.objects.get(name).and_then(|object| paths.get(object.file.as_ref()?));
-            let Some(&path) = stays.or(paths.first()) else { continue };
-            let (file, document) = (&self.files[path], &self.files[path].documents[name]);
-            let new = || FileObject::new(name.clone(), self.changes, self.was_incomplete);
-            let object = self.objects.entry(name.clone()).or_insert_with(new);
-            let annotations =
-                BTreeMap::deserialize(&document.value["metadata"]["annotations"]).unwrap_or_default();
-            object.meta = object.meta.clone().annotated(&annotations);
-            object.meta.labels = labels(&document.value["metadata"]["labels"]);
-            (object.file, object.missing_file) = (Some(path.clone()), None);
-            if let Some((meta, validated, past)) = object.take(&self.schema, &document.value["spec"]) {
-                validated.log(&meta, Some(&format!("{}:{}", path.display(), document.line)));
-                update.generations.push((meta, validated, past));
-            }
-            let other = paths.iter().find(|other| **other != path);
-            let duplicate = other.map(|other| {
-                format!("{name} is in both {} and {}; the first is served", path.display(), other.display())
-            });
-            let was_duplicated = mem::replace(&mut object.duplicated, duplicate.is_some());
-            if let Some(duplicate) = duplicate.as_ref().filter(|_| !was_duplicated) {
-                tracing::warn!("{}", text::line(duplicate, 1000));
-            }
-            update.present.push((object.meta.clone(), file.problem.clone().or(duplicate)));
+            let stays = self.objects.get(&name).and_then(|object| paths.get(object.file.as_ref()?));
+            let Some(path) = stays.or(paths.first()) else { continue };
+            let other = paths.iter().find(|other| *other != path);
+            self.take_object(&name, path, other.map(PathBuf::as_path), &mut update);
         }
         self.was_incomplete = self.unread().is_some();
         update.gap = Some(Gap(self.gap()));

@@ -17,7 +17,7 @@ pub(super) use self::format::Index;
 use crate::{
     engine::{LastGoodUpdate, deletions::StoredDeletion},
     logging::{Outage, describe},
-    model::resource::Digest,
+    model::{object::Meta, resource::Digest},
     server::store::{Stored, deletions, deletions::unix_time},
     validation::envoy::Schema,
 };
@@ -25,6 +25,8 @@ use crate::{
 const LOCK: &str = "lock";
 const FLEET: &str = "fleet";
 const OBJECTS: &str = "objects";
+/// The generations that have come since `OBJECTS` was written, a line each.
+const EDITS: &str = "edits";
 const DELETIONS: &str = "deletions";
 /// A directory, with a file for each UID.
 const REVISIONS: &str = "revisions";
@@ -118,7 +120,11 @@ impl State {
     fn load(&self, schema: &Schema) -> Recalled {
         let mut damage = Vec::new();
         let fleet = read(&self.root.join(FLEET), &mut damage, format::decode_fleet);
-        let index = read(&self.root.join(OBJECTS), &mut damage, format::decode_index);
+        let mut index = read(&self.root.join(OBJECTS), &mut damage, format::decode_index);
+        let edits = |text: &str| index.as_mut().map_or(Ok(()), |index| format::apply_edits(index, text));
+        let undamaged = damage.len();
+        read(&self.root.join(EDITS), &mut damage, edits);
+        index.take_if(|_| damage.len() > undamaged);
         let fleet = match fleet {
             Some(Some(proxies)) => Fleet::Of(proxies),
             None if index.is_none() && damage.is_empty() => Fleet::None,
@@ -157,7 +163,18 @@ impl State {
     }
 
     pub(super) fn store_index(&self, index: &Index) -> bool {
-        self.store_or_remove(OBJECTS, &format::encode_index(index))
+        self.store_or_remove(OBJECTS, &format::encode_index(index)) && self.store_or_remove(EDITS, "")
+    }
+
+    /// Adds new generations of objects that the stored list has.
+    pub(super) fn store_edits(&self, edited: &[&Meta]) -> bool {
+        let path = self.root.join(EDITS);
+        let append = || {
+            let mut file = OpenOptions::new().append(true).open(&path)?;
+            file.write_all(format::encode_edits(edited).as_bytes())?;
+            file.sync_all()
+        };
+        self.note(&path, append().inspect_err(|_| _ = fs::remove_file(self.root.join(OBJECTS))))
     }
 
     pub(super) fn store_deletions(&self, stored: Vec<StoredDeletion>) -> bool {

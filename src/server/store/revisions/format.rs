@@ -2,6 +2,7 @@
 //!
 //! Format 1 is one `ControllerRevision`. Format 2 is for content that might not fit in etcd: the `data` of
 //! format 1, compressed and cut into pieces. The revision has the first piece, and names the parts that have the rest.
+//! Format 3 is format 1 with `placeholders`, and may be inside format 2 too. It is written only where there are some.
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +26,7 @@ use crate::{
     model::{
         generation::Content,
         object::{Name, XDS_CONFIG},
-        resource::{Digest, ResourceType},
+        resource::{Digest, Resource, ResourceFrom, ResourceType},
     },
     server::store::Stored,
     sources::ads::{KeptGeneration, Marks},
@@ -58,6 +59,15 @@ struct Data {
     selector: LabelSelector,
     warnings: Vec<String>,
     resources: Vec<Encoded>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    placeholders: Vec<Placeholder>,
+}
+
+/// An entry of `endpointsFrom` or `secretsFrom`. What it refers to is never stored.
+#[derive(Serialize, Deserialize)]
+struct Placeholder {
+    name: String,
+    from: ResourceFrom,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,18 +151,24 @@ fn annotate(revision: &mut ControllerRevision, key: &str, value: String) {
     revision.annotations_mut().insert(key.to_owned(), value);
 }
 
-/// In format 1, whatever its size.
+/// In format 1 or 3, whatever its size.
 pub fn encode(uid: &str, last_good: &LastGoodUpdate, kept: &KeptGeneration) -> ControllerRevision {
     let revision = &kept.revision;
     let resources = revision.items.iter().map(|item| &item.resource);
+    let placeholder = |resource: &Resource| {
+        Some(Placeholder { name: resource.key.name.to_string(), from: resource.from.as_deref()?.clone() })
+    };
+    let placeholders: Vec<_> = resources.clone().filter_map(placeholder).collect();
     let data = Data {
-        format: 1,
+        format: if placeholders.is_empty() { 1 } else { 3 },
+        placeholders,
         namespace: last_good.name.namespace.clone(),
         name: last_good.name.name.clone(),
         created: last_good.created,
         selector: revision.selector.clone().into(),
         warnings: revision.warnings.clone(),
         resources: resources
+            .filter(|r| r.from.is_none())
             .map(|r| Encoded { type_url: r.key.ty.url().to_owned(), value: ByteString(r.body.to_vec()) })
             .collect(),
     };
@@ -225,7 +241,7 @@ pub fn decode(
     let outline = outline(&revision.metadata).context("its name ends in no generation")?;
     let raw = raw_data(revision)?;
     let data = match raw["format"].as_u64() {
-        Some(1) => Data::deserialize(raw)?,
+        Some(1 | 3) => Data::deserialize(raw)?,
         Some(2) => {
             let mut gzip = Piece::deserialize(raw)?.gzip.0;
             for name in &outline.parts {
@@ -236,17 +252,18 @@ pub fn decode(
             }
             serde_json::from_slice(&decompress(&gzip, MAX_DECOMPRESSED)?)?
         }
-        _ => bail!("its format is {}, and this release reads 1 and 2", raw["format"]),
+        _ => bail!("its format is {}, and this release reads 1 to 3", raw["format"]),
     };
     let resources = data.resources.into_iter().map(|Encoded { type_url, value }| {
         let ty = ResourceType::from_url(&type_url).with_context(|| format!("{type_url} is not served"))?;
         Ok(schema.inspect(ty, value.0.into())?)
     });
+    let placeholders = data.placeholders.into_iter().map(|it| Ok(Resource::placeholder(&it.name, it.from)));
     let content = Content {
         generation: outline.kept.generation,
         spec_digest: outline.kept.spec_digest,
         selector: data.selector.try_into()?,
-        resources: resources.collect::<anyhow::Result<_>>()?,
+        resources: resources.chain(placeholders).collect::<anyhow::Result<_>>()?,
         warnings: data.warnings,
     };
     Ok(Stored {

@@ -1,5 +1,7 @@
 //! The stream's ACK state for one object.
 
+use std::sync::Arc;
+
 use kube::core::SelectorExt;
 
 use super::{
@@ -28,6 +30,8 @@ pub(super) struct Assessment {
     /// Some of that has not arrived, or is not in effect.
     pub(super) lacking: bool,
     pub(super) blocked: Option<String>,
+    /// Why some placeholder's content is out of date. That keeps nothing else from the proxy.
+    outdated: Option<String>,
 }
 
 impl Session {
@@ -76,7 +80,7 @@ impl Session {
                 _ => Some(AckState::Pending),
             };
         }
-        if let Some(cause) = assessment.blocked {
+        if let Some(cause) = assessment.blocked.or(assessment.outdated) {
             return blocked(cause);
         }
         match pending_removal {
@@ -115,6 +119,8 @@ impl Session {
             if let Some(winner) = winner {
                 let cause = || format!("{} also has {key}, and takes precedence.", catalog.describe(winner));
                 assessment.blocked.get_or_insert_with(cause);
+            } else if item.is_placeholder() {
+                self.assess_placeholder(catalog, item, &mut assessment);
             } else if !self.rejections.withholds(item) {
                 let awaited =
                     || self.awaited(catalog, item).filter(|awaited| awaited.ty != ResourceType::Cluster);
@@ -130,6 +136,16 @@ impl Session {
             }
         }
         assessment
+    }
+
+    fn assess_placeholder(&self, catalog: &Catalog, placeholder: &Arc<Item>, assessment: &mut Assessment) {
+        let content = self.resolve(catalog, placeholder);
+        if content.is_some_and(|content| self.rejections.withholds(content)) {
+            return;
+        }
+        assessment.lacking |= !self.has_content_of(catalog, placeholder);
+        let cause = if content.is_some() { &mut assessment.outdated } else { &mut assessment.blocked };
+        *cause = cause.take().or_else(|| self.problem_with(catalog, placeholder));
     }
 
     /// What keeps the resource from taking effect, other than time.
@@ -148,6 +164,9 @@ impl Session {
             }
         });
         if let Some(missing) = missing {
+            if let Some(placeholder) = self.winner(catalog, &missing).filter(|it| it.is_placeholder()) {
+                return self.problem_with(catalog, placeholder);
+            }
             let more = match missing.ty {
                 ResourceType::Cluster if self.rejections.lacks(&missing) => {
                     format!(" and the bootstrap of {} lacks.", text::line(&self.node.name, 200))

@@ -250,7 +250,10 @@ impl Session {
             let endpoints = self.channel(ResourceType::Endpoints);
             let mut owed =
                 self.open_keys(ResourceType::Endpoints).filter(|key| endpoints.open[&key.name].owed);
-            owed.any(|key| self.winner(catalog, &key).is_some_and(|item| self.rejections.withholds(item)))
+            owed.any(|key| {
+                let content = self.winner(catalog, &key).and_then(|item| self.resolve(catalog, item));
+                content.is_some_and(|item| self.rejections.withholds(item))
+            })
         };
         let quiet = |ty| {
             self.channel(ty).in_flight.is_empty()

@@ -139,8 +139,8 @@ impl Session {
     }
 
     /// What the proxy should have under this name.
-    pub(super) fn wanted(&self, catalog: &Catalog, key: &Key) -> Option<&Arc<Item>> {
-        let winner = self.winner(catalog, key)?;
+    pub(super) fn wanted<'a>(&'a self, catalog: &'a Catalog, key: &Key) -> Option<&'a Arc<Item>> {
+        let winner = self.resolve(catalog, self.winner(catalog, key)?)?;
         if self.rejections.withholds(winner) {
             self.held(key).filter(|held| !held.stand_in)
         } else {
@@ -163,6 +163,7 @@ impl Session {
         self.wanted(catalog, key).or_else(|| {
             let depth = depth.checked_sub(1).filter(|_| key.ty.can_be_named())?;
             let held = self.channel(key.ty).latest(&key.name).filter(|held| !held.stand_in);
+            let held = held.map(|held| Self::renewed(catalog, held).unwrap_or(held));
             let item = held.or_else(|| self.dropped_version(catalog, key))?;
             let needs_it = |(_, referrer): &(ObjectId, Key)| {
                 self.available_within(catalog, referrer, depth).is_some_and(|it| it.refers_to(key))
@@ -178,7 +179,8 @@ impl Session {
             let earlier = catalog.get(id)?.history.before(present).iter().rev();
             let mut earlier =
                 earlier.filter(|entry| entry.may_be_running() && self.is_selected_by(&entry.revision));
-            earlier.find_map(|entry| entry.revision.get(key)).filter(|item| !self.rejections.withholds(item))
+            let written = earlier.find_map(|entry| entry.revision.get(key))?;
+            self.resolve(catalog, written).filter(|item| !self.rejections.withholds(item))
         });
         // Prefer the version of a current object to that of a deleted one which has been replaced.
         versions.min_by_key(|item| item.owner.and_then(|owner| catalog.replacement_of(owner)).is_some())
@@ -190,13 +192,21 @@ impl Session {
         if let Some(available) = self.available(catalog, key) {
             return Some(available.clone());
         }
-        // Endpoints that are dropped along with their cluster stay unchanged until the cluster is gone.
+        if self.channel(key.ty).can_remove(&key.name) {
+            return None;
+        }
+        // Endpoints that are dropped along with their cluster stay until the cluster is gone.
+        if let Some(renewed) = self.held(key).and_then(|held| Self::renewed(catalog, held)) {
+            return Some(renewed.clone()).filter(|it| !self.rejections.withholds(it));
+        }
         let waits = match key.ty {
             ResourceType::Runtime => true,
-            ResourceType::Endpoints => self.held(key).is_none_or(|held| held.stand_in),
+            ResourceType::Endpoints => {
+                self.held(key).is_none_or(|held| held.stand_in) && !self.is_loading(catalog, key)
+            }
             _ => false,
         };
-        (waits && !self.channel(key.ty).can_remove(&key.name)).then(|| Item::stand_in(key))
+        waits.then(|| Item::stand_in(key))
     }
 
     /// Refreshes the dropped resources that `item` refers to, because those stay only while something refers to them.

@@ -14,7 +14,7 @@ use crate::{
     sources::ads::{
         catalog::Catalog,
         history::{Entry, History},
-        item::{Item, Revision, same},
+        item::{Item, Revision},
         sharing::SharedMap,
     },
 };
@@ -174,7 +174,7 @@ impl Session {
         self.note_accepted(history, id);
         let is_sent = |item: &Arc<Item>| {
             let (channel, name) = (self.channel(item.key().ty), &item.key().name);
-            !channel.open.contains_key(name) || channel.possible(name).any(|sent| sent.digest == item.digest)
+            !channel.open.contains_key(name) || channel.possible(name).any(|sent| sent.is_version_of(item))
         };
         if chosen.items.iter().all(is_sent) {
             self.choices.progress.entry(id).or_default().sent = Some(chosen);
@@ -206,7 +206,8 @@ impl Session {
     }
 
     fn holds_any(&self, revision: &Revision) -> bool {
-        revision.items.is_empty() || revision.items.iter().any(|item| same(self.held(item.key()), Some(item)))
+        let has = |item: &Arc<Item>| self.held(item.key()).is_some_and(|held| held.is_version_of(item));
+        revision.items.is_empty() || revision.items.iter().any(has)
     }
 
     fn holds_all(&self, revision: &Revision) -> bool {
@@ -215,7 +216,7 @@ impl Session {
             match self.held(key) {
                 // Another object has that name.
                 Some(held) if held.owner != item.owner && self.is_chosen(held) => true,
-                Some(held) => held.digest == item.digest,
+                Some(held) => held.is_version_of(item),
                 None => !(self.is_subscribed(key) || self.expects(key.ty)),
             }
         };

@@ -8,7 +8,7 @@ use super::{Session, drains::InDrain};
 use crate::{
     model::resource::{
         Key, ResourceType,
-        ResourceType::{Cluster, Endpoints, Extension, Listener, Routes},
+        ResourceType::{Cluster, Endpoints, Extension, Listener, Routes, Secret},
     },
     rollout::ledger::ObjectId,
     sources::ads::{
@@ -77,7 +77,9 @@ impl Session {
             Some(wanted) => matches!(self.wait_for_references(catalog, wanted), Some(Wait::Missing(_))),
             None => self.is_referred_to(catalog, held.key()),
         };
-        let lacks = |key: &Key| key.ty != Cluster && self.available(catalog, key).is_none();
+        let lacks = |key: &Key| {
+            key.ty != Cluster && self.available(catalog, key).is_none() && !self.is_loading(catalog, key)
+        };
         let open = ROUTING
             .into_iter()
             .chain([Cluster])
@@ -214,9 +216,15 @@ impl Session {
             .awaited(catalog, item)
             .filter(|target| !serving.is_some_and(|serving| serving.refers_to(target)));
         if ty == Cluster {
-            // A cluster goes before its endpoints, and would get an empty set.
-            let is_missing = |key: &&Key| key.ty == Endpoints && self.available(catalog, key).is_none();
-            return serving.and_then(|_| new.find(is_missing)).cloned().map(Wait::Missing);
+            // A cluster goes before its endpoints and secrets, and would fail every request without them.
+            let is_missing =
+                |key: &&Key| matches!(key.ty, Endpoints | Secret) && self.available(catalog, key).is_none();
+            let missing = serving.and_then(|_| new.find(is_missing))?;
+            return Some(if self.is_loading(catalog, missing) {
+                Wait::Ack
+            } else {
+                Wait::Missing(missing.clone())
+            });
         }
         new.filter(|_| ROUTING.contains(&ty))
             .filter_map(|target| self.wait_for(catalog, target, serving, MAX_DEPTH))
@@ -244,6 +252,9 @@ impl Session {
         depth: usize,
     ) -> Option<Wait> {
         let Some(item) = self.available(catalog, key) else {
+            if self.is_loading(catalog, key) {
+                return serving.map(|_| Wait::Ack);
+            }
             // A cluster that we do not have may be in the bootstrap.
             let is_missing = key.ty != Cluster || self.rejections.lacks(key);
             return (serving.is_some() && is_missing).then(|| Wait::Missing(key.clone()));
@@ -265,6 +276,7 @@ impl Session {
                 let starting = self.channel(Listener).acked_version.is_none();
                 self.is_delivered(key) || (starting && !self.is_subscribed(key))
             }
+            Secret => self.is_delivered(key) || !self.is_subscribed(key),
             // Route tables and extension configs are fetched after the listener, so normally only their clusters go
             // first. But if a draining listener keeps an old version, the new listener would start on that, so update
             // it first.

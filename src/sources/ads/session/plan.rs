@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{
         resource::{Digest, Key, Protocol, ResourceType},
-        text,
+        secret, text,
     },
     sources::ads::{
         catalog::Catalog,
@@ -17,7 +17,7 @@ use crate::{
         item::{Item, same},
         sharing::Shared,
         wire,
-        wire::Response,
+        wire::{Body, Response},
     },
 };
 
@@ -206,22 +206,7 @@ impl Session {
     ) -> Response {
         self.nonce.number += 1;
         let (number, version) = (self.nonce.number, plan.version);
-        let (channel, full_state) = (self.channel(ty), self.sends_full_state(ty));
-        let is_plain = || !plan.changes.values().flatten().any(|item| item.validates_clusters);
-        let changes = || wire::sum(plan.changes.values().flatten());
-        let contents = match full_state {
-            true if is_plain() => version,
-            true => Digest(version.0.wrapping_add(changes().0)),
-            false => changes(),
-        };
-        let body = cache.bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), || {
-            let unchanged = full_state.then(|| channel.all_held()).into_iter().flatten();
-            let unchanged = unchanged.filter(|item| !plan.changes.contains_key(&item.key().name));
-            unchanged.chain(plan.changes.values().flatten()).cloned().collect()
-        });
-        if channel.acked_version.is_none() {
-            cache.keep(&body);
-        }
+        let body = self.body(cache, ty, plan);
         let removed =
             plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
         let removed = removed.map(|(name, _)| name.clone()).collect();
@@ -233,6 +218,36 @@ impl Session {
         let is_idle = |other: &Channel| other.ty == ty || !(other.has_work() || other.stuck.is_some());
         let more_may_follow = self.falls_back() || !self.channels.iter().all(is_idle);
         Response { ty, version, nonce: self.nonce, removed, body, more_may_follow }
+    }
+
+    fn body(&self, cache: &mut SessionCache, ty: ResourceType, plan: &Plan) -> Arc<Body> {
+        let (channel, full_state) = (self.channel(ty), self.sends_full_state(ty));
+        let items = || -> Vec<_> {
+            let unchanged = full_state.then(|| channel.all_held()).into_iter().flatten();
+            let unchanged = unchanged.filter(|item| !plan.changes.contains_key(&item.key().name));
+            unchanged.chain(plan.changes.values().flatten()).cloned().collect()
+        };
+        if ty == ResourceType::Secret {
+            let unique = |item: Arc<Item>| {
+                if same(self.held(item.key()), Some(&item)) {
+                    return item;
+                }
+                item.with_body(secret::with_comment(&item.resource.body, &self.nonce.to_string()))
+            };
+            return Body::unshared(&items().into_iter().map(unique).collect::<Vec<_>>(), self.protocol);
+        }
+        let is_plain = || !plan.changes.values().flatten().any(|item| item.validates_clusters);
+        let changes = || wire::sum(plan.changes.values().flatten());
+        let contents = match full_state {
+            true if is_plain() => plan.version,
+            true => Digest(plan.version.0.wrapping_add(changes().0)),
+            false => changes(),
+        };
+        let body = cache.bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), items);
+        if channel.acked_version.is_none() {
+            cache.keep(&body);
+        }
+        body
     }
 
     fn offer(&mut self, catalog: &Catalog, ty: ResourceType, plan: &Plan, number: u64) {
@@ -254,10 +269,14 @@ impl Session {
             }
             let channel = self.channel_mut(ty);
             let differs = !same(channel.held(name), item.as_ref());
+            let is_update = (channel.held(name).zip(item.as_ref())).is_some_and(|(held, item)| {
+                held.placeholder.is_some() && held.placeholder == item.placeholder
+            });
             let open = channel.open(name);
             if !open.offer.as_ref().is_some_and(|offer| same(offer.item.as_ref(), item.as_ref())) {
                 open.withdraw();
                 open.offer = Some(Offer { item: item.clone(), since: number });
+                open.is_update = is_update && (open.is_update || !open.doubtful);
                 open.doubtful |= differs;
             }
         }

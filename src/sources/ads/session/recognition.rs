@@ -103,7 +103,7 @@ impl Session {
             catalog.objects_for(&self.node.namespace).filter_map(|id| Some((id, catalog.get(id)?)))
         {
             let own = by_owner.get(&Some(id)).map_or(&[][..], Vec::as_slice);
-            let mut options = self.possible_holdings(object, ty, own, present);
+            let mut options = self.possible_holdings(catalog, object, ty, own, present);
             let mut seen = BTreeSet::from([wire::sum(own)]);
             options.retain(|items| seen.insert(wire::sum(items)));
             if options.is_empty() {
@@ -129,6 +129,7 @@ impl Session {
     /// earlier generation has left behind.
     fn possible_holdings(
         &self,
+        catalog: &Catalog,
         object: &CatalogEntry,
         ty: ResourceType,
         own: &[Arc<Item>],
@@ -139,6 +140,7 @@ impl Session {
                 .items
                 .iter()
                 .filter(|item| item.key().ty == ty && self.is_subscribed(item.key()))
+                .filter_map(|item| self.resolve(catalog, item))
                 .cloned()
                 .collect()
         };
@@ -221,6 +223,7 @@ impl Session {
             let entries = entries.map(|entry| (&entry.revision, history.may_drain));
             for (revision, may_drain) in history.retired().map(|retired| (retired, true)).chain(entries) {
                 let items = revision.items.iter().filter(|_| self.is_selected_by(revision));
+                let items = items.filter_map(|item| self.resolve(catalog, item));
                 for item in items.filter(|item| item.key().ty == ty && self.is_subscribed(item.key())) {
                     let name = &item.key().name;
                     let now = present.get(name).filter(|now| !now.stand_in);

@@ -94,6 +94,12 @@ impl Rejections {
         })
     }
 
+    /// Why this version was held back, even if it is being tried again.
+    pub(super) fn cause_of(&self, item: &Item) -> Option<&Cause> {
+        let hold = self.holds.get(&item.owner?)?;
+        hold.refused.iter().any(|refused| refused.fingerprint == item.fingerprint).then_some(&hold.cause)
+    }
+
     /// Forgets the rejections of an object that the proxy has now accepted.
     pub(super) fn clear(&mut self, id: ObjectId) {
         self.interdependent.remove(&id);

@@ -50,7 +50,11 @@ impl Session {
             .filter(|id| self.rejections.keeps_back(**id))
         {
             let serving = self.offered(catalog, *id);
-            for item in serving.into_iter().flat_map(|serving| &serving.items) {
+            for item in serving
+                .into_iter()
+                .flat_map(|serving| &serving.items)
+                .filter_map(|item| self.resolve(catalog, item))
+            {
                 let key = item.key();
                 if self.is_subscribed(key) && !self.channel(key.ty).has(item) {
                     entries.insert(key.clone(), Entry::new(ConfigStatus::NotSent, Some(item.clone())));

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use super::{Session, recognition::Running};
 use crate::{
     model::resource::{Digest, Key, ResourceType},
-    sources::ads::{catalog::Catalog, channel::Channel, item::Item, request::Interest},
+    sources::ads::{
+        catalog::Catalog,
+        channel::Channel,
+        item::{Item, same},
+        request::Interest,
+    },
 };
 
 impl Session {
@@ -30,7 +35,7 @@ impl Session {
     ) -> Vec<Arc<str>> {
         let declares = interest.declares_config();
         let is_as_before = earlier.is_some_and(|earlier| is_declared_by(earlier, interest));
-        let running = match earlier {
+        let mut running = match earlier {
             Some(earlier) if is_as_before => {
                 Running { items: earlier.all_held().cloned().collect(), is_expected: true }
             }
@@ -41,6 +46,11 @@ impl Session {
             _ => Running { items: Vec::new(), is_expected: true },
         };
         self.startup.has_unknown_config |= !running.is_expected;
+        // What a proxy is assumed to have may be sent to it, and anybody can claim another's name and versions.
+        let earlier = earlier.filter(|_| ty != ResourceType::Secret);
+        running
+            .items
+            .retain(|item| ty != ResourceType::Secret || same(self.wanted(catalog, item.key()), Some(item)));
 
         let full_state = self.sends_full_state(ty);
         let channel = self.channel_mut(ty);

@@ -1,6 +1,6 @@
 //! The stored form of the state directory's own files. Every later release must read it.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Context as _, ensure};
 use k8s_openapi::api::apps::v1::ControllerRevision;
@@ -44,6 +44,15 @@ struct StoredObject {
     spec_digest: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     file: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Edit {
+    format: u32,
+    uid: String,
+    generation: i64,
+    spec_digest: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +105,27 @@ pub(super) fn decode_index(text: &str) -> anyhow::Result<Index> {
         objects: objects.into_iter().map(meta).collect::<anyhow::Result<_>>()?,
         is_complete: complete,
     })
+}
+
+pub(super) fn encode_edits(edited: &[&Meta]) -> String {
+    let line = |Meta { uid, generation, spec_digest, .. }: &Meta| {
+        let (uid, spec_digest) = (uid.clone(), spec_digest.to_string());
+        encode(&Edit { format: FORMAT, uid, generation: *generation, spec_digest }) + "\n"
+    };
+    edited.iter().copied().map(line).collect()
+}
+
+/// A last line that was cut short is passed over, since its generation was never served.
+pub(super) fn apply_edits(index: &mut Index, text: &str) -> anyhow::Result<()> {
+    let mut by_uid: HashMap<_, _> =
+        index.objects.iter_mut().map(|(meta, _)| (meta.uid.clone(), meta)).collect();
+    for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        let Edit { uid, generation, spec_digest, .. } = decode(line)?;
+        if let Some(meta) = by_uid.get_mut(&uid).filter(|meta| meta.generation < generation) {
+            (meta.generation, meta.spec_digest) = (generation, Digest::parse(&spec_digest));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn encode_revisions(uid: &str, last_good: &LastGoodUpdate) -> String {
@@ -151,6 +181,16 @@ mod tests {
         let with_file = OBJECTS.replace("}]}", r#","file":"shop/a.yaml"}]}"#);
         let index = decode_index(&with_file).unwrap();
         assert_eq!((&index.objects[0].1, encode_index(&index)), (&Some("shop/a.yaml".into()), with_file));
+    }
+
+    #[test]
+    fn edits_only_move_an_object_forward_and_one_that_was_cut_short_does_not_count() {
+        let line = |generation| {
+            format!(r#"{{"format":1,"uid":"0f","generation":{generation},"specDigest":"{:032x}"}}"#, 1)
+        };
+        let mut index = decode_index(OBJECTS).unwrap();
+        apply_edits(&mut index, &[line(6), line(4), line(7)].join("\n")).unwrap();
+        assert_eq!(encode_edits(&[&index.objects[0].0]), line(6) + "\n");
     }
 
     #[test]
