@@ -27,6 +27,8 @@ type versions struct {
 	lastID uint64
 	// latest is the one defined last, unless it is retired.
 	latest *version
+	// hashed has the last lists with their hashes. Proxies in the same state have the very same lists.
+	hashed [2]version
 }
 
 func newVersions() *versions {
@@ -35,12 +37,9 @@ func newVersions() *versions {
 
 // acquire returns the version with these objects. A new one is defined by its difference from the nearest of bases.
 func (v *versions) acquire(objects []track.Generation, out *batch, bases ...*version) *version {
-	var hash uint64
-	for _, object := range objects {
-		hash += maphash.Comparable(v.seed, object)
-	}
+	hash := v.hash(objects)
 	for _, known := range v.byHash[hash] {
-		if slices.Equal(known.objects, objects) {
+		if isSameSlice(known.objects, objects) || slices.Equal(known.objects, objects) {
 			known.users++
 			return known
 		}
@@ -56,6 +55,23 @@ func (v *versions) acquire(objects []track.Generation, out *batch, bases ...*ver
 	v.latest = &version{id: v.define(baseID, steps, out), hash: hash, objects: objects, users: 1}
 	v.byHash[hash] = append(v.byHash[hash], v.latest)
 	return v.latest
+}
+
+func (v *versions) hash(objects []track.Generation) (hash uint64) {
+	for _, last := range v.hashed {
+		if isSameSlice(last.objects, objects) {
+			return last.hash
+		}
+	}
+	for _, object := range objects {
+		hash += maphash.Comparable(v.seed, object)
+	}
+	v.hashed = [2]version{{hash: hash, objects: objects}, v.hashed[0]}
+	return hash
+}
+
+func isSameSlice(a, b []track.Generation) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0])
 }
 
 func (v *versions) define(base string, steps []step, out *batch) (id string) {

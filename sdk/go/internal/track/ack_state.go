@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// An AckState is what a proxy has of every object that concerns it. Its lists are in order of UID.
+// An AckState is what a proxy has of every object that concerns it. Its lists are in order of UID, and
+// other proxies share them.
 type AckState struct {
 	// Visit changes when the proxy connects anew.
 	Visit uint64
@@ -46,16 +47,36 @@ func (t *Tracker) AckState(id string) (AckState, bool) {
 	if p == nil {
 		return AckState{}, false
 	}
-	tallies, served := make(map[string]tally, p.objects), false
 	views := slices.Collect(p.views())
+	ackState := sharedAckState(views)
+	ackState.Visit, ackState.Left = p.visit, len(p.streams) == 0
+	served := slices.ContainsFunc(views, func(v *view) bool { return v.node.snapshot != nil })
+	return ackState, served || len(ackState.Target)+len(ackState.Acked) > 0
+}
+
+func sharedAckState(views []*view) AckState {
+	if len(views) != 1 {
+		return computeAckState(views)
+	}
+	remembered, signature := views[0].node.ackStates, views[0].signature()
+	ackState, known := remembered[signature]
+	if !known {
+		if len(remembered) >= maxRemembered {
+			clear(remembered)
+		}
+		ackState = computeAckState(views)
+		remembered[signature] = ackState
+	}
+	return ackState
+}
+
+func computeAckState(views []*view) (ackState AckState) {
+	tallies := map[string]tally{}
 	for _, v := range views {
-		served = served || v.node.snapshot != nil
 		v.tally(tallies)
 	}
-	p.objects = len(tallies)
 	uids := slices.AppendSeq(make([]string, 0, len(tallies)), maps.Keys(tallies))
 	slices.Sort(uids)
-	ackState := AckState{Visit: p.visit, Left: len(p.streams) == 0}
 	ackState.Target, ackState.Acked = make([]Generation, 0, len(uids)), make([]Generation, 0, len(uids))
 	for _, uid := range uids {
 		object := tallies[uid]
@@ -71,7 +92,7 @@ func (t *Tracker) AckState(id string) (AckState, bool) {
 			ackState.Rejections = append(ackState.Rejections, Rejection{uid, object.rejection})
 		}
 	}
-	return ackState, served || len(tallies) > 0
+	return ackState
 }
 
 func (v *view) tally(tallies map[string]tally) {

@@ -32,6 +32,8 @@ type item struct {
 	stranger bool
 	// optional marks a choice in which one side is no resource at all.
 	optional bool
+	// tag is its signature, once that has been asked for.
+	tag signature
 }
 
 var (

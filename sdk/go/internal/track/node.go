@@ -19,6 +19,8 @@ type node struct {
 	dropped map[remnant]time.Time
 	// layouts has the history of each object in the snapshot, by UID, oldest first.
 	layouts map[string][]layout
+	// ackStates has those of its proxies by their signature, since most proxies are in the same few states.
+	ackStates map[signature]AckState
 }
 
 type remnant struct {
@@ -28,7 +30,7 @@ type remnant struct {
 
 func (t *Tracker) node(name string) *node {
 	if t.nodes[name] == nil {
-		t.nodes[name] = &node{key: name, streams: map[*Stream]struct{}{}, dropped: map[remnant]time.Time{}, layouts: map[string][]layout{}}
+		t.nodes[name] = &node{key: name, streams: map[*Stream]struct{}{}, dropped: map[remnant]time.Time{}, layouts: map[string][]layout{}, ackStates: map[signature]AckState{}}
 	}
 	return t.nodes[name]
 }
@@ -99,6 +101,7 @@ func (s *Stream) expectReplaced(now time.Time) {
 }
 
 func (t *Tracker) touchAll(n *node) {
+	clear(n.ackStates)
 	for stream := range n.streams {
 		t.touch(stream.proxy)
 	}

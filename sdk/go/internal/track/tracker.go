@@ -44,8 +44,6 @@ type proxy struct {
 	streams []*Stream
 	// closed are the streams that have ended and still keep their place.
 	closed []*Stream
-	// objects is how many concerned it last time.
-	objects int
 	// taken is whether Changes has ever named it.
 	taken bool
 	// Each is zero when it does not apply.
