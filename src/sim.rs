@@ -25,7 +25,7 @@ pub use self::{
 };
 use crate::model::resource::{
     Key, Protocol, ResourceType,
-    ResourceType::{Cluster, Endpoints, Extension, Listener, Routes},
+    ResourceType::{Cluster, Endpoints, Extension, Listener, Routes, Secret},
 };
 
 /// How a proxy rejects a resource.
@@ -237,7 +237,7 @@ impl Proxy {
     /// Subscribes to the resources that the running ones refer to, and unsubscribes from the rest.
     fn follow_references(&mut self) -> Vec<Ask> {
         let mut asks = Vec::new();
-        for ty in [Endpoints, Extension, Routes] {
+        for ty in [Secret, Endpoints, Extension, Routes] {
             let users = self.all_running().map(|(_, loaded)| loaded).chain(self.draining());
             let references = users.flat_map(|loaded| &loaded.references);
             let names: BTreeSet<_> =

@@ -73,12 +73,16 @@ impl Api {
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let access = Access { kubeconfig: Some(cluster.kubeconfig("admin")), context: None };
         let api = Self { client: runtime.block_on(access.client()).unwrap(), runtime, cluster };
+        api.create_namespaces(world);
+        api
+    }
+
+    pub(crate) fn create_namespaces(&self, world: World) {
         let namespaces = (0..world.namespaces).map(|index| {
             let namespace = json!({"metadata": {"name": world.namespace(index)}});
             request(Method::POST, "/api/v1/namespaces".to_owned(), "application/json", &namespace)
         });
-        api.send_all(namespaces, CREATES_AT_ONCE);
-        api
+        self.send_all(namespaces, CREATES_AT_ONCE);
     }
 
     pub(crate) fn populated(world: World) -> Self {

@@ -1,5 +1,4 @@
-//! Proxies on one thread, each with its own connection. They ask as Envoy does, ACK a response only
-//! once all of it has arrived, and fail the run if it is not what the workload calls for.
+//! Proxies on one thread, each with its own connection.
 
 use std::{
     cell::RefCell,
@@ -11,28 +10,16 @@ use std::{
     time::Instant,
 };
 
-use envoy_types::pb::{
-    envoy::{
-        config::core::v3::Node,
-        service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest},
-    },
-    google::protobuf::{Struct, Value, value::Kind},
-};
 use parking_lot::{Condvar, Mutex};
-use rollcall::model::resource::{Protocol, ResourceType};
 use tokio::{
     io::{AsyncWriteExt, Interest},
     net::TcpStream,
+    sync::watch,
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    http2::Connection,
-    response::{Reader, Response},
-    support::PATIENCE,
-    workload::World,
-};
+use crate::{proxy::Proxy, response::Reader, support::PATIENCE, workload::World};
 
 thread_local! {
     static INPUT: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
@@ -65,6 +52,8 @@ impl Record {
 
 pub(crate) struct Fleet {
     record: Arc<Record>,
+    /// The number under which the proxies note that they have all of their config.
+    reconnects: watch::Sender<u32>,
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,
 }
@@ -73,16 +62,26 @@ impl Fleet {
     /// Connects them all at once.
     pub(crate) fn start(port: u16, world: World) -> Self {
         let (record, stop) = (Arc::<Record>::default(), CancellationToken::new());
-        let (shared, stopped) = (record.clone(), stop.clone());
+        let (shared, stopped, (reconnects, orders)) = (record.clone(), stop.clone(), watch::channel(0));
         let thread = thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
             runtime.block_on(async {
-                let proxies = (0..world.proxies).map(|index| Proxy::new(index, world, shared.clone()));
-                let proxies: JoinSet<_> = proxies.map(|proxy| proxy.run(port)).collect();
+                let proxies = (0..world.proxies).map(|index| Proxy::new(index, world));
+                let proxies: JoinSet<_> =
+                    proxies.map(|proxy| run(proxy, port, orders.clone(), shared.clone())).collect();
                 stopped.run_until_cancelled(proxies.join_all()).await;
             });
         });
-        Self { record, stop, thread: Some(thread) }
+        Self { record, reconnects, stop, thread: Some(thread) }
+    }
+
+    /// Has every proxy drop its connection and open another, all at once. Each then ACKs "edit" `number`.
+    pub(crate) fn reconnect(&self, number: u32) {
+        self.reconnects.send_replace(number);
+    }
+
+    pub(crate) fn acks(&self, number: u32) -> usize {
+        self.record.edits.lock().get(&number).map_or(0, |edit| edit.acks)
     }
 
     /// Waits until exactly that many have ACKed the edit, and says when the last one did.
@@ -103,124 +102,42 @@ impl Drop for Fleet {
     }
 }
 
-struct Proxy {
-    world: World,
-    record: Arc<Record>,
-    connection: Connection,
-    /// How many clusters it holds.
-    clusters: usize,
-    /// Which, in delta and until it has them all. A server that has waited a second for an answer repeats some.
-    names: ahash::HashSet<u64>,
-    edit: u32,
-    wants_listeners: bool,
-}
-
-impl Proxy {
-    fn new(index: usize, world: World, record: Arc<Record>) -> Self {
-        let method = if world.protocol == Protocol::Delta { "Delta" } else { "Stream" };
-        let path =
-            format!("/envoy.service.discovery.v3.AggregatedDiscoveryService/{method}AggregatedResources");
-        let (connection, names) = (Connection::open(&path), ahash::HashSet::default());
-        let mut proxy =
-            Self { world, record, connection, clusters: 0, names, edit: 0, wants_listeners: false };
-        let namespace = Value { kind: Some(Kind::StringValue(world.namespace(index))) };
-        let id = format!("proxy-{index}");
-        let own = world
-            .has_own_labels
-            .then(|| ("pod".to_owned(), Value { kind: Some(Kind::StringValue(id.clone())) }));
-        let labels = Value { kind: Some(Kind::StructValue(Struct { fields: own.into_iter().collect() })) };
-        let node = Node {
-            id,
-            user_agent_name: "envoy".to_owned(),
-            metadata: Some(Struct {
-                fields: [("NAMESPACE".to_owned(), namespace), ("LABELS".to_owned(), labels)].into(),
-            }),
-            ..Node::default()
-        };
-        proxy.ask_for(ResourceType::Cluster, Some(node));
-        proxy
-    }
-
-    async fn run(mut self, port: u16) {
+/// Runs one proxy, and connects it again each time that `reconnects` changes.
+async fn run(mut proxy: Proxy, port: u16, mut reconnects: watch::Receiver<u32>, record: Arc<Record>) {
+    loop {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
         socket.set_nodelay(true).unwrap();
         // Ten thousand closed connections would otherwise keep their ports from the next run.
         socket.set_zero_linger().unwrap();
-        let (mut reader, mut responses) = (Reader::default(), Vec::new());
-        loop {
-            socket.write_all(&self.connection.output).await.unwrap();
-            self.connection.output.clear();
-            socket.readable().await.unwrap();
-            reader.notes_names =
-                self.world.protocol == Protocol::Delta && self.clusters < self.world.clusters_per_proxy();
-            INPUT.with_borrow_mut(|input| match socket.try_read(input) {
-                Ok(0) => panic!("the server closed a connection"),
-                Ok(length) => {
-                    self.connection.receive(&input[..length], |data| reader.read(data, &mut responses));
-                    if length < input.len() {
-                        // The socket is drained, which saves the read that would say so.
-                        _ = socket.try_io(Interest::READABLE, || Err::<(), _>(ErrorKind::WouldBlock.into()));
-                    }
+        proxy.open(*reconnects.borrow_and_update());
+        tokio::select! {
+            () = converse(&mut proxy, &mut socket, &record) => {}
+            _ = reconnects.changed() => {}
+        }
+    }
+}
+
+async fn converse(proxy: &mut Proxy, socket: &mut TcpStream, record: &Record) {
+    let (mut reader, mut responses) = (Reader::default(), Vec::new());
+    loop {
+        socket.write_all(&proxy.connection.output).await.unwrap();
+        proxy.connection.output.clear();
+        socket.readable().await.unwrap();
+        reader.notes_names = proxy.needs_names();
+        INPUT.with_borrow_mut(|input| match socket.try_read(input) {
+            Ok(0) => panic!("the server closed a connection"),
+            Ok(length) => {
+                proxy.connection.receive(&input[..length], |data| reader.read(data, &mut responses));
+                if length < input.len() {
+                    // The socket is drained, which saves the read that would say so.
+                    _ = socket.try_io(Interest::READABLE, || Err::<(), _>(ErrorKind::WouldBlock.into()));
                 }
-                Err(error) => assert_eq!(error.kind(), ErrorKind::WouldBlock, "{error}"),
-            });
-            responses.drain(..).for_each(|response| self.take(response));
-        }
-    }
-
-    fn take(&mut self, mut response: Response) {
-        if response.type_url != ResourceType::Cluster.url() {
-            assert_eq!(response.resources, 0, "there are only clusters");
-            return self.request(response, None);
-        }
-        let all = self.world.clusters_per_proxy();
-        let is_delta = self.world.protocol == Protocol::Delta;
-        if self.clusters < all {
-            self.names.extend(response.names.drain(..));
-            self.clusters = if is_delta { self.names.len() } else { response.resources };
-            assert!(self.clusters <= all, "there are too many clusters");
-            assert!(
-                response.resources == 0 || response.bytes / response.resources > 500,
-                "clusters are too small"
-            );
-            if self.clusters == all {
-                (self.edit, self.names) = (response.edit, ahash::HashSet::default());
-                self.record.note(0);
             }
-        } else {
-            assert_eq!(response.resources, if is_delta { 1 } else { all }, "clusters in a push");
-            assert!(response.edit > self.edit, "a push without a new edit");
-            self.edit = response.edit;
-            self.record.note(self.edit);
-        }
-        self.request(response, None);
-        if !std::mem::replace(&mut self.wants_listeners, true) {
-            self.ask_for(ResourceType::Listener, None);
-        }
-    }
-
-    fn ask_for(&mut self, ty: ResourceType, node: Option<Node>) {
-        self.request(Response { type_url: ty.url().to_owned(), ..Response::default() }, node);
-    }
-
-    fn request(&mut self, answered: Response, node: Option<Node>) {
-        let Response { version: version_info, type_url, nonce: response_nonce, .. } = answered;
-        match self.world.protocol {
-            Protocol::Delta => {
-                self.connection.send(&DeltaDiscoveryRequest {
-                    node,
-                    type_url,
-                    response_nonce,
-                    ..Default::default()
-                });
-            }
-            Protocol::StateOfTheWorld => self.connection.send(&DiscoveryRequest {
-                version_info,
-                node,
-                type_url,
-                response_nonce,
-                ..Default::default()
-            }),
-        }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::WouldBlock, "{error}"),
+        });
+        responses
+            .drain(..)
+            .filter_map(|response| proxy.take(response))
+            .for_each(|number| record.note(number));
     }
 }

@@ -16,6 +16,7 @@ const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
 const PADDED: u8 = 8;
 const INITIAL_WINDOW_SIZE: u16 = 4;
+const MAX_FRAME: usize = 16 << 10;
 const STREAM: u32 = 1;
 const DEFAULT_WINDOW: u32 = 65_535;
 /// As Envoy's. Like Envoy, it leaves frames at their default size of 16 KiB.
@@ -25,6 +26,8 @@ const WINDOW: u32 = 16 << 20;
 pub(crate) struct Connection {
     /// What is to be written to the socket.
     pub(crate) output: Vec<u8>,
+    /// Data that waits for the server's window.
+    unsent: Vec<u8>,
     /// A frame's head, and its payload too unless that is data.
     frame: Vec<u8>,
     data_left: usize,
@@ -60,15 +63,24 @@ impl Connection {
         self.output.put_slice(payload);
     }
 
-    pub(crate) fn send(&mut self, message: &impl prost::Message) {
-        let mut payload = vec![0];
-        payload.put_u32(message.encoded_len().try_into().unwrap());
-        message.encode(&mut payload).unwrap();
-        for sent in &mut self.sent {
-            *sent += i64::try_from(payload.len()).unwrap();
-            assert!(*sent <= DEFAULT_WINDOW.into(), "the server has stopped reading");
+    /// Sends one message, which is these encodings merged.
+    pub(crate) fn send(&mut self, parts: &[&[u8]]) {
+        self.unsent.put_u8(0);
+        self.unsent.put_u32(parts.iter().map(|part| part.len()).sum::<usize>().try_into().unwrap());
+        for part in parts { self.unsent.put_slice(part); }
+        self.send_unsent();
+    }
+
+    fn send_unsent(&mut self) {
+        let window = i64::from(DEFAULT_WINDOW) - self.sent[0].max(self.sent[1]);
+        let mut unsent = std::mem::take(&mut self.unsent);
+        let length = unsent.len().min(window.try_into().unwrap());
+        for frame in unsent[..length].chunks(MAX_FRAME) {
+            self.put(DATA, 0, STREAM, frame);
         }
-        self.put(DATA, 0, STREAM, &payload);
+        self.sent = self.sent.map(|sent| sent + i64::try_from(length).unwrap());
+        unsent.drain(..length);
+        self.unsent = unsent;
     }
 
     /// Takes bytes from the socket, and passes on the stream's data.
@@ -122,6 +134,7 @@ impl Connection {
             WINDOW_UPDATE => {
                 self.sent[usize::from(frame[8])] -=
                     i64::from(u32::from_be_bytes(payload.try_into().unwrap()));
+                self.send_unsent();
             }
             _ => {}
         }

@@ -1,16 +1,20 @@
 //! What rollcall costs, beside go-control-plane. docs/performance.md has the method and the results.
 //!
-//! Arguments name the parts to run. Without any, it runs them all and draws docs/performance.svg.
+//! Arguments name the parts to run. Without any, it runs them all. The mesh beside the peer also draws
+//! docs/performance.svg.
 
 mod api;
 mod burst;
 #[allow(dead_code, reason = "it uses only part of the tests' harness")]
 #[path = "../../tests/real/cluster.rs"]
 mod cluster;
+mod directory;
 mod fleet;
 mod http2;
 mod ledger;
+mod mesh;
 mod plot;
+mod proxy;
 mod report;
 mod response;
 mod run;
@@ -32,8 +36,21 @@ use self::{
     workload::World,
 };
 
-const PARTS: [&str; 10] =
-    ["sotw", "delta", "peer", "tenfold", "labels", "burst", "ledger", "status", "idle", "large"];
+const PARTS: [&str; 13] = [
+    "sotw",
+    "delta",
+    "clusters",
+    "mesh",
+    "reconnect",
+    "peer",
+    "tenfold",
+    "directory",
+    "burst",
+    "ledger",
+    "status",
+    "idle",
+    "large",
+];
 /// Runs of each figure that is set against a peer or the API server. The middle one counts.
 const TURNS: usize = 3;
 const LARGE: World =
@@ -90,27 +107,12 @@ fn tenfold(report: &mut Report, world: World) {
         let [figures, standard] =
             apis.map(|(api, world)| Run::start(Contender::Rollcall, &api, world).measure());
         report.list("rollcall", larger, &figures);
-        for (figure, unit, of) in &COMPARED[..2] {
-            let figure = format!("10 × the {what}: {figure}, {}", name(world.protocol));
+        for (figure, unit, of) in &mesh::COMPARED {
+            let shape = if world.is_mesh { "Mesh" } else { "Clusters" };
+            let figure = format!("{shape}, 10 × the {what}: {figure}, {}", name(world.protocol));
             report.compare(&figure, unit, of(&figures), ("at 1 ×", of(&standard)), Goal::AtMost(12.0));
         }
     }
-}
-
-/// It is set against a standard run that follows it at once.
-fn own_labels(report: &mut Report, world: World) {
-    let labelled = World { has_own_labels: true, ..world };
-    let [figures, standard] =
-        [labelled, world].map(|it| Run::start(Contender::Rollcall, &Api::populated(it), it).measure());
-    report.list("rollcall, each proxy with its own label", labelled, &figures);
-    let figure = format!("Labels of their own: CPU for the first sync, {}", name(world.protocol));
-    report.compare(
-        &figure,
-        "ms",
-        figures.first_sync_cpu,
-        ("with none", standard.first_sync_cpu),
-        Goal::AtMost(1.5),
-    );
 }
 
 /// `alone` is for 200 proxies with a server to themselves.
@@ -159,21 +161,28 @@ fn main() {
 
     let (mut report, mut compared, machine) = (Report::default(), Vec::new(), Machine::now());
     for (part, protocol) in [("sotw", Protocol::StateOfTheWorld), ("delta", Protocol::Delta)] {
-        if wants(part) {
-            let world = World::standard(protocol);
+        let world = World::standard(protocol);
+        if wants(part) && wants("clusters") {
             let contenders = &Contender::ALL[..if wants("peer") { 3 } else { 1 }];
-            let figures = take_turns(&mut report, contenders, world);
-            if let Ok(all) = <[Figures; 3]>::try_from(&figures[..]) {
+            if let Ok(all) = <[Figures; 3]>::try_from(take_turns(&mut report, contenders, world)) {
                 beside_the_peer(&mut report, protocol, &all);
-                compared.push((protocol, all));
             }
             if wants("tenfold") {
                 tenfold(&mut report, world);
             }
-            if wants("labels") {
-                own_labels(&mut report, world);
+        }
+        if wants(part) && wants("mesh") {
+            compared.extend(mesh::compare(&mut report, protocol, wants("peer")).map(|both| (protocol, both)));
+            if wants("tenfold") {
+                tenfold(&mut report, World::mesh(protocol));
             }
         }
+        if wants(part) && wants("reconnect") {
+            mesh::reconnect(&mut report, protocol);
+        }
+    }
+    if wants("directory") {
+        directory::measure(&mut report);
     }
     if wants("burst") {
         burst::measure(&mut report);
@@ -192,7 +201,7 @@ fn main() {
     }
     report.note(machine.disturbance());
     println!("{report}");
-    if named.is_empty() {
+    if compared.len() == 2 {
         fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.svg"), plot::svg(&compared))
             .unwrap();
     }

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use rollcall::model::resource::Protocol;
 
 use crate::{
-    COMPARED,
+    mesh::{COMPARED, CONTENDERS},
     report::{name, rounded},
     run::{Contender, Figures},
 };
@@ -13,14 +13,14 @@ use crate::{
 const LABELS: u32 = 80;
 const PANEL: u32 = 260;
 const LONGEST_BAR: f64 = 195.0;
-const ROW: u32 = 125;
+const ROW: u32 = 103;
 const BAR: u32 = 22;
 
-pub(crate) fn svg(rows: &[(Protocol, [Figures; 3])]) -> String {
+pub(crate) fn svg(rows: &[(Protocol, [Figures; 2])]) -> String {
     let (width, height) = (LABELS + 3 * PANEL, 10 + ROW * u32::try_from(rows.len()).unwrap());
     let mut lines = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
-<title>rollcall beside go-control-plane's snapshot and linear caches. Shorter is better.</title>
+<title>rollcall beside go-control-plane's linear cache. Shorter is better.</title>
 <rect width="{width}" height="{height}" fill="#fff"/>
 "##
     );
@@ -29,9 +29,9 @@ pub(crate) fn svg(rows: &[(Protocol, [Figures; 3])]) -> String {
         _ = writeln!(lines, r#"<text x="{x:.0}" y="{y}" {style}>{words}</text>"#);
     };
     for (top, (protocol, all)) in (0..).map(|row| 22 + row * ROW).zip(rows) {
-        let title = format!("1,000 proxies, 1,000 clusters, {}", name(*protocol));
+        let title = format!("300 proxies, 1,000 services, {}", name(*protocol));
         text(10.0, top, r#"font-weight="bold" font-size="14""#, &title);
-        let tops = || (0..).map(|bar| top + 30 + bar * BAR).zip(Contender::ALL);
+        let tops = || (0..).map(|bar| top + 30 + bar * BAR).zip(CONTENDERS);
         for (y, contender) in tops() {
             text(f64::from(LABELS - 8), y + 13, r#"text-anchor="end""#, contender.name());
         }

@@ -2,6 +2,7 @@
 
 use std::{iter, sync::LazyLock};
 
+use bytes::Bytes;
 use memchr::memmem::Finder;
 use prost::encoding::decode_varint;
 
@@ -14,6 +15,8 @@ const TYPE_URL: u64 = 4;
 const NONCE: u64 = 5;
 /// Of a delta `Resource`.
 const NAME: u64 = 3;
+/// `initial_resource_versions` of a delta request.
+const DECLARED: u8 = 5;
 const GRPC_PREFIX: usize = 5;
 
 static MARK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(EDIT_MARK));
@@ -28,8 +31,9 @@ pub(crate) struct Response {
     pub(crate) bytes: usize,
     /// The highest edit number in any resource.
     pub(crate) edit: u32,
-    /// Hashes of the resources' names, if the reader notes them.
-    pub(crate) names: Vec<u64>,
+    /// If the reader notes them: each resource's name and version, as an entry of `initial_resource_versions`, by a
+    /// hash of the name.
+    pub(crate) versions: Vec<(u64, Bytes)>,
 }
 
 #[derive(Default)]
@@ -87,7 +91,8 @@ impl Reader {
             RESOURCES => {
                 response.resources += 1;
                 if self.notes_names {
-                    response.names.push(HASHER.hash_one(name(value)));
+                    let [name, version] = [NAME, VERSION].map(|number| field_of(value, number));
+                    response.versions.push((HASHER.hash_one(name), declaration(name, version)));
                 }
                 if let Some(at) = MARK.find(value) {
                     let edit = text(&value[at + EDIT_MARK.len()..][..EDIT_DIGITS]).parse().unwrap();
@@ -103,12 +108,18 @@ impl Reader {
     }
 }
 
-fn name(mut resource: &[u8]) -> &[u8] {
+fn declaration(name: &[u8], version: &[u8]) -> Bytes {
+    let length = |length: usize| u8::try_from(length).ok().filter(|length| *length < 128).unwrap();
+    let head = [DECLARED << 3 | 2, length(4 + name.len() + version.len()), 1 << 3 | 2, length(name.len())];
+    [&head, name, &[2 << 3 | 2, length(version.len())], version].concat().into()
+}
+
+fn field_of(mut resource: &[u8], wanted: u64) -> &[u8] {
     let mut fields = iter::from_fn(|| {
         let (number, head, length) = field(resource)?;
         Some((number, &resource.split_off(..head + length)?[head..]))
     });
-    fields.find(|(number, _)| *number == NAME).expect("a delta resource has a name").1
+    fields.find(|(number, _)| *number == wanted).expect("a delta resource has a name and a version").1
 }
 
 /// The number of a length-delimited field, and the lengths of its head and its value.

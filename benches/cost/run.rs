@@ -29,7 +29,11 @@ const PAUSE: std::ops::Range<Duration> = Duration::from_millis(40)..Duration::fr
 /// Every connection is pinged once in this time.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(15);
 
-static LAST_EDIT: AtomicU32 = AtomicU32::new(0);
+/// A number that no edit or reconnection has had.
+pub(crate) fn next_number() -> u32 {
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
 
 static PEER: LazyLock<String> = LazyLock::new(|| {
     let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/peer");
@@ -95,8 +99,9 @@ pub(crate) struct Figures {
 }
 
 pub(crate) struct Run<'a> {
-    fleet: Fleet,
-    process: Process,
+    pub(crate) fleet: Fleet,
+    pub(crate) process: Process,
+    pub(crate) port: u16,
     api: &'a Api,
     world: World,
     watcher: Option<Watcher>,
@@ -111,13 +116,15 @@ impl<'a> Run<'a> {
         let mut watcher = (contender == Contender::Rollcall).then(|| api.watch());
         let (process, port) = contender.start(api, world);
         let usage = Usage(process.id());
+        // What a server does at its start, such as the status of each object, is no part of a proxy's first sync.
+        usage.await_rest();
         let (start, cpu) = (Instant::now(), usage.cpu());
         let fleet = Fleet::start(port, world);
         let first_sync = fleet.await_acks(0, world.proxies) - start;
         watcher.as_mut().map(|watcher| watcher.await_all_true(world));
         usage.await_rest();
         let first_sync_cpu = usage.cpu().saturating_sub(cpu);
-        Self { fleet, process, api, world, watcher, first_sync, first_sync_cpu }
+        Self { fleet, process, port, api, world, watcher, first_sync, first_sync_cpu }
     }
 
     /// Milliseconds of CPU in each second without an edit.
@@ -139,7 +146,7 @@ impl<'a> Run<'a> {
         let (start, cpu, own_cpu) = (Instant::now(), server.cpu(), own.cpu());
         let (mut rounds, mut to_last_ack, mut to_true) = (0, Vec::new(), Vec::new());
         while rounds < ROUNDS.start || (rounds < ROUNDS.end && start.elapsed() < time) {
-            let (target, number) = (target(rounds as usize), LAST_EDIT.fetch_add(1, Ordering::Relaxed) + 1);
+            let (target, number) = (target(rounds as usize), next_number());
             let edited = Instant::now();
             let generation = self.api.edit(&target, &self.world.edit(number));
             let acked = self.fleet.await_acks(number, target.reach);

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"slices"
 	"strconv"
 
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -11,31 +13,51 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 )
 
-// A store is a cache that takes the clusters which an edit has changed or removed.
+var typeURLs = []string{resource.ClusterType, resource.EndpointType, resource.ListenerType, resource.RouteType}
+
+type key struct{ typeURL, name string }
+
+// A store is a cache that takes the resources which an edit has changed. A nil one is removed.
 type store interface {
 	cache.Cache
-	update(changed map[string]types.Resource, removed []string) error
+	update(changed map[key]types.Resource) error
 }
 
-type linear struct {
-	*cache.MuxCache
-	clusters *cache.LinearCache
+func ofType(changes map[key]types.Resource, typeURL string) (changed map[string]types.Resource, removed []string) {
+	changed = map[string]types.Resource{}
+	for key, value := range changes {
+		switch {
+		case key.typeURL != typeURL:
+		case value == nil:
+			removed = append(removed, key.name)
+		default:
+			changed[key.name] = value
+		}
+	}
+	return changed, removed
 }
+
+type linear struct{ *cache.MuxCache }
 
 func newLinear() store {
-	clusters := cache.NewLinearCache(resource.ClusterType)
-	return linear{clusters: clusters, MuxCache: &cache.MuxCache{
+	caches := map[string]cache.Cache{}
+	for _, typeURL := range typeURLs {
+		caches[typeURL] = cache.NewLinearCache(typeURL)
+	}
+	return linear{&cache.MuxCache{
 		Classify:      func(request *cache.Request) string { return request.GetTypeUrl() },
 		ClassifyDelta: func(request *cache.DeltaRequest) string { return request.GetTypeUrl() },
-		Caches: map[string]cache.Cache{
-			resource.ClusterType:  clusters,
-			resource.ListenerType: cache.NewLinearCache(resource.ListenerType),
-		},
+		Caches:        caches,
 	}}
 }
 
-func (l linear) update(changed map[string]types.Resource, removed []string) error {
-	return l.clusters.UpdateResources(changed, removed)
+func (l linear) update(changes map[key]types.Resource) (err error) {
+	for _, typeURL := range typeURLs {
+		if changed, removed := ofType(changes, typeURL); len(changed)+len(removed) > 0 {
+			err = errors.Join(err, l.Caches[typeURL].(*cache.LinearCache).UpdateResources(changed, removed))
+		}
+	}
+	return err
 }
 
 // everybody puts all proxies in one group, so that an edit makes one snapshot.
@@ -45,30 +67,34 @@ func (everybody) ID(*core.Node) string { return "all" }
 
 type snapshots struct {
 	cache.SnapshotCache
-	clusters map[string]types.Resource
-	version  int
+	resources map[string]map[string]types.Resource
+	last      [types.UnknownType]cache.Resources
+	version   int
 }
 
 func newSnapshots() store {
 	return &snapshots{
 		SnapshotCache: cache.NewSnapshotCache(true, everybody{}, nil),
-		clusters:      map[string]types.Resource{},
+		resources:     map[string]map[string]types.Resource{},
 	}
 }
 
-func (s *snapshots) update(changed map[string]types.Resource, removed []string) error {
-	maps.Copy(s.clusters, changed)
-	for _, name := range removed {
-		delete(s.clusters, name)
-	}
-	all := make([]types.Resource, 0, len(s.clusters))
-	for _, cluster := range s.clusters {
-		all = append(all, cluster)
-	}
+func (s *snapshots) update(changes map[key]types.Resource) error {
 	s.version++
-	// Each type has its own version, so that listeners are not sent again.
-	snapshot := &cache.Snapshot{}
-	snapshot.Resources[types.Cluster] = cache.NewResources(strconv.Itoa(s.version), all)
-	snapshot.Resources[types.Listener] = cache.NewResources("1", nil)
-	return s.SetSnapshot(context.Background(), everybody{}.ID(nil), snapshot)
+	// Each type has its own version, so that the others are not sent again.
+	for _, typeURL := range typeURLs {
+		changed, removed := ofType(changes, typeURL)
+		if s.resources[typeURL] == nil {
+			s.resources[typeURL] = map[string]types.Resource{}
+		} else if len(changed)+len(removed) == 0 {
+			continue
+		}
+		all := s.resources[typeURL]
+		maps.Copy(all, changed)
+		for _, name := range removed {
+			delete(all, name)
+		}
+		s.last[cache.GetResponseType(typeURL)] = cache.NewResources(strconv.Itoa(s.version), slices.Collect(maps.Values(all)))
+	}
+	return s.SetSnapshot(context.Background(), everybody{}.ID(nil), &cache.Snapshot{Resources: s.last})
 }

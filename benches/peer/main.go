@@ -1,5 +1,5 @@
 // Command peer is the go-control-plane server that rollcall is measured against. It serves the
-// clusters of every XdsConfig to every proxy. It validates nothing, tracks no ACK and writes no status.
+// resources of every XdsConfig to every proxy. It validates nothing, tracks no ACK and writes no status.
 package main
 
 import (
@@ -25,8 +25,8 @@ func main() {
 	if !ok {
 		log.Fatalf("there is no cache called %q", *kind)
 	}
-	clusters := newStore()
-	objects, err := newSource(*kubeconfig, clusters)
+	resources := newStore()
+	objects, err := newSource(*kubeconfig, resources)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -42,7 +42,7 @@ func main() {
 	// The same keepalive as rollcall's.
 	pings := keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}
 	grpcServer := grpc.NewServer(grpc.KeepaliveParams(pings))
-	xds := server.NewServer(context.Background(), clusters, nil)
+	xds := server.NewServer(context.Background(), resources, nil)
 	discovery.RegisterAggregatedDiscoveryServiceServer(grpcServer, xds)
 	log.Print("listening")
 	log.Fatal(grpcServer.Serve(listener))

@@ -11,10 +11,12 @@ import (
 	"net/http"
 	"os"
 
-	cluster "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 )
 
 type metadata struct {
@@ -30,7 +32,7 @@ type object struct {
 
 type served struct {
 	generation int64
-	clusters   map[string]types.Resource
+	resources  map[key]types.Resource
 }
 
 // A source follows the API server. It does without client-go, whose memory would count against the peer.
@@ -42,7 +44,7 @@ type source struct {
 	store      store
 }
 
-func newSource(kubeconfig string, clusters store) (*source, error) {
+func newSource(kubeconfig string, resources store) (*source, error) {
 	text, err := os.ReadFile(kubeconfig)
 	if err != nil {
 		return nil, err
@@ -70,7 +72,7 @@ func newSource(kubeconfig string, clusters store) (*source, error) {
 		url:     config.Clusters[0].Cluster.Server + "/apis/rollcall.dev/v1alpha1/xdsconfigs",
 		token:   config.Users[0].User.Token,
 		objects: map[string]served{},
-		store:   clusters,
+		store:   resources,
 	}, nil
 }
 
@@ -104,15 +106,15 @@ func (s *source) list() error {
 		return err
 	}
 	s.version = list.Metadata.ResourceVersion
-	all := map[string]types.Resource{}
+	all := map[key]types.Resource{}
 	for _, item := range list.Items {
-		changed, _, err := s.take(item)
+		changed, err := s.take(item)
 		if err != nil {
 			return err
 		}
 		maps.Copy(all, changed)
 	}
-	return s.store.update(all, nil)
+	return s.store.update(all)
 }
 
 // watch returns only with an error. One watch outlasts a benchmark.
@@ -136,9 +138,9 @@ func (s *source) watch() error {
 		case "DELETED":
 			event.Object.Metadata.Generation, event.Object.Spec.Resources = -1, nil
 		}
-		changed, removed, err := s.take(event.Object)
-		if err == nil && len(changed)+len(removed) > 0 {
-			err = s.store.update(changed, removed)
+		changed, err := s.take(event.Object)
+		if err == nil && len(changed) > 0 {
+			err = s.store.update(changed)
 		}
 		if err != nil {
 			return err
@@ -146,31 +148,35 @@ func (s *source) watch() error {
 	}
 }
 
-// take returns only the clusters that differ from the object's last generation.
-func (s *source) take(item object) (changed map[string]types.Resource, removed []string, err error) {
+// take returns only the resources that differ from the object's last generation.
+func (s *source) take(item object) (map[key]types.Resource, error) {
 	before := s.objects[item.Metadata.UID]
 	if before.generation == item.Metadata.Generation {
-		return nil, nil, nil
+		return nil, nil
 	}
-	after := served{item.Metadata.Generation, map[string]types.Resource{}}
-	changed = map[string]types.Resource{}
+	after := served{item.Metadata.Generation, map[key]types.Resource{}}
+	changed := map[key]types.Resource{}
 	for _, raw := range item.Spec.Resources {
-		next := &cluster.Cluster{}
-		// "@type" is the unknown field.
-		if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(raw, next); err != nil {
-			return nil, nil, fmt.Errorf("object %s: %w", item.Metadata.UID, err)
+		packed := &anypb.Any{}
+		if err := protojson.Unmarshal(raw, packed); err != nil {
+			return nil, fmt.Errorf("object %s: %w", item.Metadata.UID, err)
 		}
-		if old, ok := before.clusters[next.Name]; ok && proto.Equal(old, next) {
-			after.clusters[next.Name] = old
+		next, err := packed.UnmarshalNew()
+		if err != nil {
+			return nil, err
+		}
+		key := key{packed.GetTypeUrl(), cache.GetResourceName(next)}
+		if old, ok := before.resources[key]; ok && proto.Equal(old, next) {
+			after.resources[key] = old
 		} else {
-			after.clusters[next.Name], changed[next.Name] = next, next
+			after.resources[key], changed[key] = next, next
 		}
 	}
-	for name := range before.clusters {
-		if after.clusters[name] == nil {
-			removed = append(removed, name)
+	for key := range before.resources {
+		if after.resources[key] == nil {
+			changed[key] = nil
 		}
 	}
 	s.objects[item.Metadata.UID] = after
-	return changed, removed, nil
+	return changed, nil
 }

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use envoy_types::pb::envoy::{config::core::v3::Node, service::discovery::v3::DiscoveryRequest};
 use futures::{StreamExt, stream::BoxStream};
+use prost::Message;
 use rollcall::{
     model::resource::{Protocol, ResourceType},
     sim,
@@ -64,7 +65,7 @@ impl Clients {
             let mut connection = Connection::open(
                 "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources",
             );
-            connection.send(&DiscoveryRequest::from(self.first_request("frozen")));
+            connection.send(&[&DiscoveryRequest::from(self.first_request("frozen")).encode_to_vec()]);
             let socket = TcpSocket::new_v4().unwrap();
             socket.set_recv_buffer_size(1).unwrap();
             let mut socket = socket.connect(self.server).await.unwrap();

@@ -13,6 +13,8 @@ mod cluster;
 mod fleet;
 #[path = "../cost/http2.rs"]
 mod http2;
+#[path = "../cost/proxy.rs"]
+mod proxy;
 #[path = "../cost/response.rs"]
 mod response;
 mod round;

@@ -8,12 +8,16 @@ use envoy_types::pb::{
                 self as cluster,
                 cluster::{ClusterDiscoveryType, DiscoveryType, LbPolicy},
             },
+            core::v3::transport_socket,
             endpoint::v3::ClusterLoadAssignment,
             listener::v3::{self as listener, filter},
             route::v3::{RouteConfiguration, route::Action, route_action::ClusterSpecifier},
         },
-        extensions::filters::network::http_connection_manager::v3::{
-            HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
+        extensions::{
+            filters::network::http_connection_manager::v3::{
+                HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
+            },
+            transport_sockets::tls::v3::DownstreamTlsContext,
         },
     },
     google::protobuf::Any,
@@ -97,12 +101,14 @@ fn load_cluster(cluster: cluster::Cluster, loaded: &mut Loaded) -> String {
 
 fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<String, DecodeError> {
     loaded.address = listener.address.map(|address| address.encode_to_vec());
-    let filters = listener
-        .filter_chains
-        .into_iter()
-        .chain(listener.default_filter_chain)
-        .flat_map(|chain| chain.filters);
-    for filter in filters {
+    let chains: Vec<_> = listener.filter_chains.into_iter().chain(listener.default_filter_chain).collect();
+    for socket in chains.iter().filter_map(|chain| chain.transport_socket.as_ref()?.config_type.as_ref()) {
+        let transport_socket::ConfigType::TypedConfig(Any { value, .. }) = socket;
+        let tls = DownstreamTlsContext::decode(&**value)?.common_tls_context.unwrap_or_default();
+        let secrets = tls.tls_certificate_sds_secret_configs.into_iter();
+        loaded.references.extend(secrets.map(|secret| Key::new(ResourceType::Secret, secret.name)));
+    }
+    for filter in chains.into_iter().flat_map(|chain| chain.filters) {
         let Some(filter::ConfigType::TypedConfig(Any { type_url, value })) = filter.config_type else {
             continue;
         };

@@ -10,6 +10,7 @@ mod grpc;
 mod istio;
 mod istio_cases;
 mod references;
+mod referents;
 mod secrets;
 mod sources;
 

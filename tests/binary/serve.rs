@@ -10,6 +10,7 @@ mod files;
 mod gate;
 mod limits;
 mod proxies;
+mod referents;
 mod restarts;
 mod selection;
 mod stored;

@@ -11,6 +11,7 @@ mod keeping;
 mod model;
 mod ordering;
 mod protocol;
+mod referents;
 mod reports;
 mod restores;
 mod shared_ids;

@@ -29,6 +29,7 @@ mod page;
 mod plugin;
 mod proxies;
 mod readiness;
+mod referents;
 mod replicas;
 mod report;
 mod resilience;

@@ -35,15 +35,12 @@ fn config_that_needs_what_is_not_served_is_invalid_and_the_old_one_keeps_working
     let envoys = Envoy::pair(&server);
     server.await_verdict("shop", BOTH_HAVE_IT);
 
-    let (mut secret, mut separate) = (listener("web", 0, "r"), listener("web", 0, "r"));
-    secret["filter_chains"][0]["transport_socket"] = json!({"name": "tls", "typed_config": {
-        "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext",
-        "common_tls_context": {"tls_certificate_sds_secret_configs": [{"name": "cert", "sds_config": {"ads": {}}}]},
-    }});
+    let (mut chains, mut separate) = (listener("web", 0, "r"), listener("web", 0, "r"));
+    chains["fcds_config"] = json!({"config_source": {"ads": {}}});
     separate["filter_chains"][0]["filters"][0]["typed_config"]["rds"]["config_source"] = json!({
         "api_config_source": {"api_type": "GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": "rollcall-xds"}}]},
     });
-    for (generation, web, code) in [(2, secret, "UnservedType"), (3, separate, "SeparateStream")] {
+    for (generation, web, code) in [(2, chains, "UnservedType"), (3, separate, "SeparateStream")] {
         put(directory.path(), &[web, reply("r", "new")]);
         server.await_verdict("shop", &format!("{generation} Invalid"));
         let view = server.view("shop");

@@ -9,6 +9,7 @@ pub mod json;
 pub mod line;
 pub mod pki;
 pub mod process;
+pub mod referents;
 pub mod report;
 
 use std::{

@@ -53,6 +53,28 @@ spec:
           spec:
             description: Envoy resources, and the proxies that get them.
             properties:
+              endpointsFrom:
+                description: Endpoint sets that follow Services of this namespace.
+                items:
+                  description: The endpoints of one port of a Service.
+                  properties:
+                    clusterName:
+                      description: The name by which an EDS cluster asks for them.
+                      type: string
+                    port:
+                      description: The name or number of one of its ports. It may be left out if there is only one.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    service:
+                      description: The name of the Service.
+                      type: string
+                  required:
+                  - clusterName
+                  - service
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: array
               resources:
                 default: []
                 description: |-
@@ -61,6 +83,30 @@ spec:
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                type: array
+              secretsFrom:
+                description: Certificates and CAs that follow Secrets of this namespace.
+                items:
+                  description: "A Secret that has the label rollcall.dev/serve: \"true\"."
+                  properties:
+                    key:
+                      description: >-
+                        Serve the CA certificates under this key. Absent means tls.crt and tls.key, or
+                        else ca.crt.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name by which proxies ask for it over SDS.
+                      type: string
+                    secret:
+                      description: The name of the Secret.
+                      type: string
+                  required:
+                  - name
+                  - secret
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                nullable: true
                 type: array
               selector:
                 description: |-

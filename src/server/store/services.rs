@@ -145,8 +145,10 @@ impl Watches {
         self.last_group += 1;
         let (name, number) = (namespace.clone(), self.last_group);
         let group = (!names.is_empty()).then(|| {
-            let selector =
-                format!("{SERVICE_LABEL} in ({})", names.iter().map(|it| &**it).collect::<Vec<_>>().join(","));
+            let selector = format!(
+                "{SERVICE_LABEL} in ({})",
+                names.iter().map(|it| &**it).collect::<Vec<_>>().join(",")
+            );
             let config = watcher::Config::default().labels(&selector);
             let label = move |event| Watched::Slice(name.clone(), number, event);
             let slices =

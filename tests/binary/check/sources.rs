@@ -1,9 +1,12 @@
 //! Config that tells the proxy to fetch what rollcall would never send.
 
-use rollcall::{model::resource::ResourceType, validation::xdsconfig};
+use rollcall::{
+    model::resource::{Key, ResourceType},
+    validation::xdsconfig,
+};
 use serde_json::{Value as Json, json};
 
-use crate::check::{MANAGER, SCHEMA, TYPED_STRUCT, cluster, filtered, listener, with};
+use crate::check::{MANAGER, SCHEMA, TYPED_STRUCT, cluster, filtered, listener, valid, with};
 
 const FILTER: &str = "[0].filter_chains[0].filters[0].typed_config";
 const NOTHING: [&str; 0] = [];
@@ -40,20 +43,9 @@ fn tls(source: &Json) -> Json {
 
 /// Resources that fetch something unserved from `source`, each with the path of that.
 fn unserved(source: &Json) -> Vec<(Json, String)> {
-    let upstream = url("transport_sockets.tls.v3.UpstreamTlsContext");
-    let socket = |config| cluster(json!({"transport_socket": {"name": "tls", "typed_config": config}}));
-    let secret = "common_tls_context.tls_certificate_sds_secret_configs[0].sds_config";
     let locality = json!({"leds_cluster_locality_config": {"leds_config": source}});
     let thrift = url("filters.network.thrift_proxy.v3.ThriftProxy");
     vec![
-        (
-            socket(with(tls(source), json!({"@type": upstream}))),
-            format!("[0].transport_socket.typed_config.{secret}"),
-        ),
-        (
-            socket(json!({"@type": TYPED_STRUCT, "type_url": upstream, "value": tls(source)})),
-            format!("[0].transport_socket.typed_config.value.{secret}"),
-        ),
         (
             scoped(json!({"scopedRds": {"scopedRdsConfigSource": source}})),
             format!("{FILTER}.scoped_routes.scopedRds.scopedRdsConfigSource"),
@@ -130,13 +122,29 @@ fn asking_rollcall_for_a_type_that_it_does_not_serve_is_an_error() {
 }
 
 #[test]
-fn files_other_servers_and_static_secrets_may_supply_those_types() {
+fn files_and_other_servers_may_supply_those_types() {
     for source in [json!({"path_config_source": {"path": "/etc/more.yaml"}}), through("agent")] {
         for (resource, _) in unserved(&source) {
             assert_eq!(findings(&[resource]), NOTHING);
         }
     }
-    assert_eq!(findings(&[unserved(&Json::Null).remove(0).0]), NOTHING);
+}
+
+#[test]
+fn a_secret_is_a_reference_only_if_it_comes_over_ads() {
+    let upstream = url("transport_sockets.tls.v3.UpstreamTlsContext");
+    let socket = |config| cluster(json!({"transport_socket": {"name": "tls", "typed_config": config}}));
+    let plain = |source: &Json| socket(with(tls(source), json!({"@type": upstream})));
+    let wrapped =
+        |source: &Json| socket(json!({"@type": TYPED_STRUCT, "type_url": upstream, "value": tls(source)}));
+    for (source, references) in [(json!({"ads": {}}), 1), (through("agent"), 0), (Json::Null, 0)] {
+        for resource in [plain(&source), wrapped(&source)] {
+            let mut secrets = valid(&resource).references.to_vec();
+            secrets.retain(|key| key.ty == ResourceType::Secret);
+            assert_eq!(secrets, vec![Key::new(ResourceType::Secret, "cert"); references]);
+        }
+    }
+    assert!(findings(&[plain(&through("rollcall-xds"))])[0].starts_with("SeparateStream"));
 }
 
 #[test]

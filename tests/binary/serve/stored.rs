@@ -104,6 +104,41 @@ fn format_2_is_read_whole_or_not_at_all() {
 }
 
 #[test]
+fn format_3_is_read_and_written_the_same() {
+    // Never change this either.
+    let placeholders = json!([
+        {"name": "c", "from": {"service": {"name": "checkout", "port": "http"}}},
+        {"name": "d", "from": {"service": {"name": "checkout", "port": 80}}},
+        {"name": "cert", "from": {"secret": {"name": "tls", "key": null}}},
+    ]);
+    let spec = json!({
+        "endpointsFrom": [{"clusterName": "c", "service": "checkout", "port": "http"}, {"clusterName": "d", "service": "checkout", "port": 80}],
+        "secretsFrom": [{"name": "cert", "secret": "tls"}],
+    });
+    let (schema, now) = (Schema::load(&[]).unwrap(), Instant::now());
+    let mut engine = Engine::new(ads::Settings::default(), None, true);
+    let name = Name { kind: &XDS_CONFIG, namespace: "shop".into(), name: "x".into() };
+    engine.put_config(
+        Meta::new(name, "1234".into(), 1, 0),
+        Validated::new(&schema, 1, &spec),
+        Past::default(),
+        now,
+    );
+    engine.publish(now, "");
+    let last_good = engine.take_last_good_updates().remove("1234").unwrap();
+    let revision = format::encode("1234", &last_good, &last_good.generations[0]);
+    let data = &revision.data.as_ref().unwrap().0;
+    assert_eq!(
+        [&data["format"], &data["resources"], &data["placeholders"]],
+        [&json!(3), &json!([]), &placeholders]
+    );
+    assert_eq!(
+        format::decode(&schema, &revision, &[]).unwrap().generations,
+        [last_good.generations[0].to_past()]
+    );
+}
+
+#[test]
 fn content_that_does_not_compress_is_cut_into_objects_that_fit() {
     let (schema, mut rng) = (Schema::load(&[]).unwrap(), fastrand::Rng::with_seed(1));
     let noise: String = std::iter::repeat_with(|| rng.alphanumeric()).take(2 << 20).collect();

@@ -80,6 +80,8 @@ pub(crate) struct Peer {
     /// [`World::run`] leaves its inbox alone.
     pub(crate) stalled: bool,
     pub(crate) received: Vec<Update>,
+    /// It has a client certificate.
+    pub(crate) is_trusted: bool,
 }
 
 pub(crate) struct World {
@@ -96,7 +98,9 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new() -> Self {
         let now = Instant::now();
-        let engine = Engine::new(ads::Settings::default(), Some(&writes::Settings::default()), true);
+        let settings =
+            ads::Settings { secret_namespaces: vec!["default".to_owned()], ..ads::Settings::default() };
+        let engine = Engine::new(settings, Some(&writes::Settings::default()), true);
         Self {
             engine,
             now,
@@ -188,6 +192,7 @@ impl World {
             outbox: VecDeque::new(),
             stalled: false,
             received: Vec::new(),
+            is_trusted: false,
         });
         self.peers.len() - 1
     }
@@ -223,8 +228,9 @@ impl World {
 
     pub(crate) fn open(&mut self, peer: usize) {
         self.counter += 1;
-        let Peer { proxy, node, stream, .. } = &mut self.peers[peer];
-        let node = Some(node.clone()).try_into().unwrap();
+        let Peer { proxy, node, stream, is_trusted, .. } = &mut self.peers[peer];
+        let mut node = ads::request::Node::try_from(Some(node.clone())).unwrap();
+        node.is_trusted = *is_trusted;
         *stream = Some(self.engine.open_ads_stream(node, proxy.protocol(), self.counter, self.now).unwrap());
     }
 

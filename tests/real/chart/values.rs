@@ -60,6 +60,24 @@ fn the_crd_has_its_status_defaults_only_with_status_on() {
 
 #[test]
 #[ignore = "needs real components: run tests/real.sh"]
+fn secrets_may_be_read_only_in_the_namespaces_that_are_named() {
+    let values = "secretNamespaces={shop,bank}";
+    let readers = |kind| {
+        let roles =
+            rendered(kind, values).into_iter().filter(|role| role["rules"].to_string().contains("secrets"));
+        // That is the role of the Job which makes the chart's own certificates.
+        let roles = roles.filter(|role| role["metadata"]["name"] != "rollcall-certs");
+        roles.map(|role| text(&role["metadata"]["namespace"]).to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!([readers("Role"), readers("ClusterRole")], [vec!["shop", "bank"], vec![]]);
+    let arguments =
+        rendered("Deployment", values)[0]["spec"]["template"]["spec"]["containers"][0]["args"].to_string();
+    assert_eq!(arguments.matches("--secret-namespace=").count(), 2);
+    template("rollcall -n shop --set secretNamespaces={shop}").fails(1, "root namespace");
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
 fn with_cert_manager_the_pods_mount_what_it_issues_and_the_chart_holds_no_key() {
     let values = "tls.certManager.issuerRef.name=proxies,tls.certManager.issuerRef.kind=ClusterIssuer";
     assert!(rendered("Secret", values).is_empty());

@@ -108,7 +108,8 @@ impl Session {
                         && self.is_referred_to(catalog, key)
                 };
             let cause = item.as_ref().and_then(|item| self.rejections.cause_of(item));
-            is_used.then(|| match (self.problem_with(catalog, placeholder), cause) {
+            // After a NACK the proxy may have been taken back to a generation that does not use the Secret.
+            (is_used || cause.is_some()).then(|| match (self.problem_with(catalog, placeholder), cause) {
                 (Some(problem), _) => AckState::Blocked(problem.into()),
                 _ if item.as_ref().is_some_and(|item| channel.has(item)) => AckState::Acked,
                 (None, Some(Cause::Rejected { error, .. })) => AckState::Rejected(error.clone()),
