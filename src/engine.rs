@@ -297,6 +297,17 @@ impl Engine {
         self.publish_these(stale, now, time);
     }
 
+    /// The objects whose verdicts are due to be recomputed.
+    pub fn stale_objects(&self) -> Vec<ObjectId> {
+        self.objects.stale.iter().copied().collect()
+    }
+
+    /// Like [`Engine::publish`], for only these objects.
+    pub fn publish_only(&mut self, objects: &[ObjectId], now: Instant, time: &str) {
+        let stale: Vec<_> = objects.iter().copied().filter(|id| self.objects.stale.remove(id)).collect();
+        self.publish_these(stale, now, time);
+    }
+
     fn publish_these(&mut self, stale: impl IntoIterator<Item = ObjectId>, now: Instant, time: &str) {
         for id in stale {
             self.objects.note_changed(id);

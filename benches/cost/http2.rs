@@ -67,7 +67,9 @@ impl Connection {
     pub(crate) fn send(&mut self, parts: &[&[u8]]) {
         self.unsent.put_u8(0);
         self.unsent.put_u32(parts.iter().map(|part| part.len()).sum::<usize>().try_into().unwrap());
-        for part in parts { self.unsent.put_slice(part); }
+        for part in parts {
+            self.unsent.put_slice(part);
+        }
         self.send_unsent();
     }
 

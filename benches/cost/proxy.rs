@@ -159,7 +159,9 @@ impl Proxy {
             self.request(response);
         }
         if self.has_all(Endpoints) || self.sync != Some(0) {
-            for answer in mem::take(&mut self.withheld) { self.request(answer); }
+            for answer in mem::take(&mut self.withheld) {
+                self.request(answer);
+            }
             self.ask_for(Listener);
         }
         let is_synced = [Cluster, Endpoints, Listener, Routes].into_iter().all(|ty| self.has_all(ty));

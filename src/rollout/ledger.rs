@@ -211,8 +211,14 @@ impl Ledger {
     pub fn close_stream(&mut self, stream: StreamId) {
         self.registry.close(stream);
         self.review_instances(self.registry.find_proxy_of(stream));
+        let proxy = self.registry.find_proxy_of(stream);
+        let is_alone = proxy.is_some_and(|proxy| self.registry.streams_of(proxy).len() == 1);
         for object in self.registry.objects_of(stream) {
-            self.update(object, |entry, registry| entry.recount(registry.proxy_of(stream), registry));
+            // A proxy's only stream counts as before, and is named as disconnected only where it is behind.
+            let is_unchanged = |entry: &Entry| is_alone && entry.ack_state(stream) == Some(AckState::Acked);
+            if !self.entries.get(&object).is_some_and(is_unchanged) {
+                self.update(object, |entry, registry| entry.recount(registry.proxy_of(stream), registry));
+            }
         }
     }
 

@@ -36,9 +36,9 @@ use crate::{
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
 const MAX_PENDING_STREAMS: usize = 50_000;
-/// How many streams may start before every other task has had a turn. A first sync is the most expensive step. A whole
-/// fleet's in a row would hold up pushes, and leave pings unanswered until connections are closed.
-const STARTS_AT_ONCE: usize = 64;
+/// How many streams may start before every other task has had a turn. A first sync is the most expensive step, and many
+/// in a row would hold up pushes. Streams that wait for each other also end up in states that they cannot share.
+const STARTS_AT_ONCE: usize = 1;
 
 #[derive(Clone)]
 pub struct Ads {

@@ -34,6 +34,8 @@ const PROGRESS_GAP: u32 = 200;
 const PROGRESS_GAP_BOUNDS: (Duration, Duration) = (Duration::from_millis(25), Duration::from_millis(200));
 /// After publishing, the clock task rests this many times as long as that took, whatever has changed.
 const REST: u32 = 4;
+/// The lock is released after this many verdicts, so that a push need not wait for a whole mesh's.
+const PUBLISHED_AT_ONCE: usize = 32;
 /// A generation is stored this long after it has converged, so that its status has the API server first.
 const LAST_GOOD_DELAY: Duration = Duration::from_millis(20);
 const METRICS_UPKEEP: Duration = Duration::from_secs(1);
@@ -273,7 +275,17 @@ impl SharedEngine {
 
     async fn publish(&self) {
         loop {
-            let took = self.read(|_, began| began.elapsed());
+            let mut took = Duration::ZERO;
+            let objects = self.update(|engine, _| engine.stale_objects());
+            for (turn, some) in objects.chunks(PUBLISHED_AT_ONCE).enumerate() {
+                if turn > 0 {
+                    tokio::task::yield_now().await;
+                }
+                took += self.update(|engine, began| {
+                    engine.publish_only(some, began, &wall_time());
+                    began.elapsed()
+                });
+            }
             let (rest, gap) =
                 (took * REST, (took * PROGRESS_GAP).clamp(PROGRESS_GAP_BOUNDS.0, PROGRESS_GAP_BOUNDS.1));
             if rest > Duration::from_millis(1) {

@@ -267,6 +267,10 @@ impl Catalog {
         self.scopes_for(namespace).flat_map(|scope| scope.objects.iter().copied())
     }
 
+    pub(super) fn count_for(&self, namespace: &str) -> usize {
+        self.scopes_for(namespace).map(|scope| scope.objects.len()).sum()
+    }
+
     /// The objects that may give a namespace's proxies this key: those of the root namespace first, then in order of
     /// precedence.
     pub(super) fn claimants<'a>(

@@ -79,6 +79,7 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(
         catalog: &Catalog,
+        cache: &mut SessionCache,
         node: Node,
         protocol: Protocol,
         salt: u64,
@@ -99,11 +100,14 @@ impl Session {
             drains: Drains::new(settings.drain_time),
             evaluation: Evaluation::default(),
         };
-        // The stream has no subscription yet, so these choices make nothing due to be sent.
-        for id in catalog.objects_for(&session.node.namespace) {
-            session.plan_start(catalog, id);
-            session.replace_choice(catalog, id);
-        }
+        let size = catalog.count_for(&session.node.namespace);
+        session.step((catalog, cache), size, "open", |session| {
+            // The stream has no subscription yet, so these choices make nothing due to be sent.
+            for id in catalog.objects_for(&session.node.namespace) {
+                session.plan_start(catalog, id);
+                session.replace_choice(catalog, id);
+            }
+        });
         session
     }
 
@@ -125,7 +129,11 @@ impl Session {
 
     pub(super) fn tick(&mut self, catalog: &Catalog, now: Instant) {
         let expects_more = self.expects_any();
-        if self.startup.tick(expects_more && self.node.is_envoy, self.has_answered(), now) {
+        let is_introduced = self.startup.tick(expects_more && self.node.is_envoy, self.has_answered(), now);
+        if !self.startup.is_opening() {
+            self.evaluation.forget_reports();
+        }
+        if is_introduced {
             if expects_more {
                 self.mark_all_dirty(catalog);
             }

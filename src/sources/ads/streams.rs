@@ -172,7 +172,8 @@ impl Server {
         }
         streams.by_namespace.entry(node.namespace.clone()).or_default().insert(id);
         let siblings = streams.by_proxy.entry(node.name.clone()).or_default();
-        let mut session = Session::new(&self.catalog, node, protocol, salt, &self.settings, now);
+        let mut session =
+            Session::new(&self.catalog, &mut streams.cache, node, protocol, salt, &self.settings, now);
         if let Some(earlier) = siblings.last() {
             session.succeed(&streams.all[earlier].session);
         }

@@ -77,3 +77,24 @@ fn what_blocks_an_object_names_each_proxy_and_not_the_first() {
         assert!(ack_state.contains(&format!("{proxy} cannot drop")), "{ack_state}");
     }
 }
+
+/// A route table is one resource, and checking it goes over every cluster that it names.
+#[test]
+fn a_fleet_shares_the_work_on_a_route_table_among_many_objects() {
+    for protocol in BOTH {
+        let mut world = World::new();
+        for index in 0..70 {
+            world.put(&format!("c{index}"), &[cluster(&format!("c{index}"), 1)]);
+        }
+        world.put("edge", &[listener("l", 8080, "r"), routes("r", "c0")]);
+        for id in ["p0", "p1"] {
+            world.join(id, protocol);
+        }
+        world.pass(2 * SECOND);
+        let before = world.engine.ads().steps_spared();
+        world.put("edge", &[listener("l", 8080, "r"), routes("r", "c1")]);
+        world.run();
+        world.expect("edge", "2 UpToDate: 2/2");
+        assert!(world.engine.ads().steps_spared() > before);
+    }
+}

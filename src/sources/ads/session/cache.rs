@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Session, drains::Ends};
+use super::{Session, drains::Ends, order::ROUTING};
 use crate::{
     model::resource::ResourceType,
     rollout::ledger::ObjectId,
@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// For a step over fewer resources than this, computing is faster than a cache lookup.
-const LARGE: usize = 64;
+pub(super) const LARGE: usize = 64;
 /// Outcomes are dropped when they have been unused for `LIFETIME`, or cover `MAX_SIZE` resources in all.
 const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1_000_000;
@@ -115,7 +115,11 @@ impl Session {
     /// The number of resources that a step covers, or `None` if the step should not be cached. `more` is added to the
     /// number of open names.
     pub(super) fn size_to_share(&self, cache: &SessionCache, more: usize) -> Option<usize> {
-        let size = more + self.channels.iter().map(|channel| channel.open.len()).sum::<usize>();
+        let open = self.channels.iter().map(|channel| channel.open.len()).sum::<usize>();
+        // One route table can lead to every object, and a step follows those references.
+        let follows_routes =
+            !self.is_introduced() || ROUTING.into_iter().any(|ty| !self.channel(ty).open.is_empty());
+        let size = more + open + if follows_routes { self.choices.chosen.len() } else { 0 };
         // Fallbacks contain times, and depend on what other proxies have accepted, so they cannot be cached.
         ((size >= LARGE || cache.is_audited)
             && self.rejections.holds.is_empty()

@@ -22,6 +22,8 @@ impl Session {
         objects: &[ObjectId],
         size: usize,
     ) {
+        // The ledger starts these objects afresh.
+        self.evaluation.forget_reports();
         self.step((catalog, cache), size, ("reconsider", objects), |session| {
             session.apply_changes(catalog, objects);
         });

@@ -9,16 +9,20 @@ use std::{
 
 use super::{
     Session, SessionCache,
+    cache::LARGE,
     pending_removals::{PendingRemoval, PendingRemovals},
 };
 use crate::{
     model::resource::Key,
     rollout::ledger::{AckState, ObjectId},
-    sources::ads::catalog::{Catalog, CatalogEntry},
+    sources::ads::{
+        catalog::{Catalog, CatalogEntry},
+        sharing::Shared,
+    },
 };
 
 /// The stream's ACK state for one object.
-#[derive(Clone, Hash)]
+#[derive(Clone, PartialEq, Hash)]
 pub(in crate::sources::ads) struct Report {
     pub(in crate::sources::ads) object: ObjectId,
     pub(in crate::sources::ads) ack_state: Option<AckState>,
@@ -32,10 +36,10 @@ pub(in crate::sources::ads) struct Report {
 #[derive(Clone, Default, Hash)]
 pub(super) struct Evaluation {
     /// Objects whose ACK state may have changed since.
-    pub(super) dirty: BTreeSet<ObjectId>,
+    pub(super) dirty: Shared<BTreeSet<ObjectId>>,
     /// Objects of which the proxy still lacks a resource. Their removals wait. The flag says that only an edit can
     /// complete the object.
-    pub(super) incomplete: BTreeMap<ObjectId, bool>,
+    pub(super) incomplete: Shared<BTreeMap<ObjectId, bool>>,
     pending_removals: PendingRemovals,
     /// Set if the proxy may have resources to drop whose object is unknown.
     pub(super) unknown_removals: Option<PendingRemoval>,
@@ -44,11 +48,20 @@ pub(super) struct Evaluation {
     pub(super) may_drain: BTreeSet<ObjectId>,
     /// One such resource that stays until somebody edits something.
     pub(super) orphaned: Option<Key>,
+    /// The last report on each object, while the stream opens and no object is edited. Each opening request makes
+    /// every object dirty, and changes few of their states.
+    reported: Shared<BTreeMap<ObjectId, Report>>,
 }
 
 impl Evaluation {
     pub(super) fn is_settled(&self) -> bool {
         self.dirty.is_empty() && self.pending_removals.is_empty() && self.unknown_removals.is_none()
+    }
+
+    pub(super) fn forget_reports(&mut self) {
+        if !self.reported.is_empty() {
+            self.reported = Shared::default();
+        }
     }
 
     /// Marks the objects whose pending removals have changed.
@@ -68,15 +81,17 @@ impl Session {
         cache: &mut SessionCache,
         now: Instant,
     ) -> Vec<Report> {
-        let dirty = self.evaluation.dirty.iter();
-        let size = dirty.filter_map(|id| self.choices.chosen.get(id)).map(|chosen| chosen.items.len()).sum();
+        let dirty = &self.evaluation.dirty;
+        let items = dirty.iter().take(LARGE).filter_map(|id| self.choices.chosen.get(id));
+        let size = items.map(|chosen| chosen.items.len()).sum::<usize>().max(dirty.len());
         let is_shared = self.size_to_share(cache, size).is_some();
         let mut reports = self.step((catalog, cache), size, "evaluate", |session| session.reports(catalog));
         // The message of a blocked object may name the proxy, which a cached step does not know. Evaluate those
         // again.
-        let blocked =
-            reports.extract_if(.., |report| is_shared && report.ack_state > Some(AckState::Pending));
-        self.evaluation.dirty.extend(blocked.map(|report| report.object));
+        for report in reports.extract_if(.., |report| is_shared && report.ack_state > Some(AckState::Pending))
+        {
+            self.evaluation.dirty.insert(report.object);
+        }
         while !self.evaluation.dirty.is_empty() {
             reports.extend(self.reports(catalog));
         }
@@ -109,7 +124,7 @@ impl Session {
             self.evaluation.dirty.iter().filter_map(|id| catalog.replacement_of(*id)).collect();
         self.evaluation.dirty.extend(replacements);
         let mut reports = Vec::new();
-        for id in mem::take(&mut self.evaluation.dirty) {
+        for id in mem::take(&mut *self.evaluation.dirty) {
             if let Some(object) = catalog.get(id) {
                 reports.push(self.report(catalog, id, object, pending_removals.get(&id)));
             } else {
@@ -123,7 +138,21 @@ impl Session {
             self.evaluation.orphaned = orphaned;
             self.mark_all_dirty(catalog);
         }
+        if self.startup.is_opening() {
+            reports.retain(|report| !self.is_repeated(catalog, report));
+        }
         reports
+    }
+
+    /// Notes the report. Returns true if the last one said the same, and repeating it would have no effect.
+    fn is_repeated(&mut self, catalog: &Catalog, report: &Report) -> bool {
+        let is_plain = matches!(report.ack_state, None | Some(AckState::Acked | AckState::Pending))
+            && catalog.resolver.secrets_of(report.object).next().is_none();
+        if !is_plain {
+            self.evaluation.reported.remove(&report.object);
+            return false;
+        }
+        self.evaluation.reported.insert(report.object, report.clone()).as_ref() == Some(report)
     }
 
     fn report(

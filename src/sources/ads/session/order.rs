@@ -20,7 +20,7 @@ use crate::{
 /// References are followed this far: listener, extension, extension, routes, cluster, cluster, endpoints.
 pub(super) const MAX_DEPTH: usize = 6;
 /// The types that send traffic to clusters.
-const ROUTING: [ResourceType; 3] = [Listener, Extension, Routes];
+pub(super) const ROUTING: [ResourceType; 3] = [Listener, Extension, Routes];
 
 /// Why a resource is not sent yet.
 pub(super) enum Wait {
