@@ -139,7 +139,7 @@ fn a_secret_is_a_reference_only_if_it_comes_over_ads() {
         |source: &Json| socket(json!({"@type": TYPED_STRUCT, "type_url": upstream, "value": tls(source)}));
     for (source, references) in [(json!({"ads": {}}), 1), (through("agent"), 0), (Json::Null, 0)] {
         for resource in [plain(&source), wrapped(&source)] {
-            let mut secrets = valid(&resource).references.to_vec();
+            let mut secrets = valid(&resource).references.clone();
             secrets.retain(|key| key.ty == ResourceType::Secret);
             assert_eq!(secrets, vec![Key::new(ResourceType::Secret, "cert"); references]);
         }
