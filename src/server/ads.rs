@@ -1,6 +1,7 @@
 //! ADS on gRPC. A generated service would copy each response into a buffer that the stream then keeps, and
 //! a router would put every frame through six more boxes.
 
+mod admission;
 pub mod shedding;
 mod stream_task;
 mod time_budget;
@@ -18,6 +19,7 @@ use tokio::sync::Semaphore;
 use tonic::{Code, Status, body::Body};
 
 use self::{
+    admission::Admission,
     shedding::Shedding,
     stream_task::{StreamTask, XdsRequest},
 };
@@ -36,9 +38,6 @@ use crate::{
 /// How much a stream may send that has not been read. It bounds what a paused one holds.
 pub const REQUEST_WINDOW: u32 = 64 << 10;
 const MAX_PENDING_STREAMS: usize = 50_000;
-/// How many streams may start before every other task has had a turn. A first sync is the most expensive step, and many
-/// in a row would hold up pushes. Streams that wait for each other also end up in states that they cannot share.
-const STARTS_AT_ONCE: usize = 1;
 
 #[derive(Clone)]
 pub struct Ads {
@@ -47,7 +46,7 @@ pub struct Ads {
     complaints: Arc<DefaultDirectRateLimiter>,
     /// Streams that the engine does not count yet, because they have sent no request or the store is still loading.
     pending_streams: Arc<Semaphore>,
-    starts: Arc<Semaphore>,
+    admission: Arc<Admission>,
     message_limits: MessageLimits,
     /// The request types of state-of-the-world and of delta.
     request_types: Arc<[MessageDescriptor; 2]>,
@@ -75,7 +74,7 @@ impl Ads {
             shedding,
             complaints: Arc::new(RateLimiter::direct(COMPLAINTS)),
             pending_streams: Arc::new(Semaphore::new(MAX_PENDING_STREAMS)),
-            starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
+            admission: Arc::default(),
             message_limits: MessageLimits::new(MAX_MESSAGE, MAX_ENTRIES),
             request_types: Arc::new(schema.discovery_requests()),
         }

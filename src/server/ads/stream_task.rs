@@ -81,8 +81,7 @@ impl<R: XdsRequest> StreamTask<R> {
             let mut node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
             node.is_trusted |= is_local;
             ads.shared.may_serve().await;
-            let _turn = ads.starts.acquire().await;
-            tokio::task::yield_now().await;
+            ads.admission.wait().await;
             Ok::<_, Status>((node, message, bytes))
         };
         let (node, message, bytes) = tokio::select! {
