@@ -85,22 +85,27 @@ prepare_rollouts() {
   export ROLLOUTS_BIN=${ROLLOUTS_BIN:-$tools/rollouts-controller} PLUGIN_BIN=${PLUGIN_BIN:-$tools/rollcall-rollouts-plugin}
 }
 
+# Prints a line after each.
 build_all() {
-  for build in "${builds[@]}"; do build_go_program "${build%%:*}" "${build#*:}"; done
+  for build in "${builds[@]}"; do
+    large_go install "${build%%:*}" -ldflags=-w "${build#*:}" >&2
+    echo "built ${build#*:}"
+  done
 }
 
 if [[ ${1:-} == --bench ]]; then
   [[ ${2:-} != istio ]] || prepare_istiod
   [[ ${2:-} != gateway ]] || prepare_envoy_gateway
   ((${#refused[@]} == 0)) || { echo "${refused[*]}" >&2 && exit 1; }
-  build_all
+  # A control plane that is measured is built as usual.
+  gcflags='' build_all
   # Benchmarks must unwind, so a server that aborts would have every dependency built twice.
   CARGO_PROFILE_RELEASE_PANIC=unwind exec cargo bench --locked "$@"
 fi
 
 real() { cargo test --locked --test real -- "$@"; }
 
-heavy=() plain=() with_control_plane=() skipped=()
+heavy=() plain=() with_istiod=() with_any_build=() skipped=()
 mapfile -t chosen < <(real --ignored --list "$@" | sed -n 's/: test$//p')
 ((${#chosen[@]} > 0)) || { echo "no test was built or chosen" >&2 && exit 1; }
 [[ " ${chosen[*]}" != *stock::* ]] || prepare_istiod
@@ -109,8 +114,10 @@ mapfile -t chosen < <(real --ignored --list "$@" | sed -n 's/: test$//p')
 for name in "${chosen[@]}"; do
   if [[ $name == *stock::* && -v refused[ISTIOD_BIN] || $name == gateway::* && -v refused[ENVOY_GATEWAY_BIN] ]]; then
     skipped+=("$name")
+  elif [[ $name == istio::stock::* ]]; then
+    with_istiod+=("$name")
   elif [[ $name == *stock::* || $name == gateway::* ]]; then
-    with_control_plane+=("$name")
+    with_any_build+=("$name")
   elif [[ $name == *a_thousand_proxies* ]]; then
     heavy+=("$name")
   else
@@ -128,11 +135,14 @@ run() {
 # This one needs the CPU to itself.
 run 1 "${heavy[@]}"
 # The builds take minutes, and the tests spend most of their time waiting.
-build_all &
+exec {built}< <(build_all)
 building=$!
 run 3 "${plain[@]}"
+# istiod is built first.
+read -r -u "$built" || true
+run 3 "${with_istiod[@]}"
 wait "$building"
-run 3 "${with_control_plane[@]}"
+run 3 "${with_any_build[@]}"
 if ((${#skipped[@]} > 0)); then
   # Without --ignored, this only lists them as ignored.
   real --exact "${skipped[@]}"

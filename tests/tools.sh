@@ -85,9 +85,13 @@ fetch_go_program() {
   { CGO_ENABLED=0 go install -n "$1" 2>&1 >/dev/null; } | tail -n 3
 }
 
-# build_go_program DIRECTORY PACKAGE: builds it into $tools, with the CPU that nothing else wants.
-build_go_program() {
-  CGO_ENABLED=0 GOBIN=$tools nice -n 19 go install -C "$1" -ldflags=-w "$2"
+# With no inlining and a lazier collector, the control planes compile in two thirds of the time.
+gcflags='all=-l -dwarf=false'
+
+# large_go COMMAND DIRECTORY ARGUMENT...: for a program that imports much of Kubernetes. It takes only the CPU that
+# nothing else wants.
+large_go() {
+  CGO_ENABLED=0 GOGC=400 GOBIN=$tools nice -n 19 go "$1" -C "$2" -gcflags="$gcflags" "${@:3}"
 }
 
 # from_npm DIRECTORY: the packages in its lock file.
