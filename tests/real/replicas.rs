@@ -60,7 +60,8 @@ fn a_thousand_proxies_see_no_early_true_whatever_happens_to_the_replicas() {
     let edits = set.runtime.spawn(async move {
         for name in ["a", "b", "c"].into_iter().cycle() {
             editor.edit(name).await;
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            // In a debug build, an edit for this fleet takes about a second of CPU.
+            tokio::time::sleep(Duration::from_secs(2)).await;
         }
     });
     fleet.roll_out(&set, "probe");
