@@ -207,7 +207,9 @@ fn a_certificate_that_envoy_refuses_is_never_true_and_a_ca_rotates() {
         directory.path().display()
     )));
     let envoys = envoys([server.xds; 2]);
-    let refusals = || envoys.each_ref().map(|envoy| envoy.stat("sds.edge-cert.update_rejected"));
+    // A secret's stats go away with the listener that uses it, so this counts log lines.
+    let refusals =
+        || envoys.each_ref().map(|envoy| envoy.process.log().matches("neither subject CN").count());
     server.await_verdict("edge", "1 Rejected");
     server.ask("wait secret/tls").fails(3, "neither subject CN nor SAN");
 
