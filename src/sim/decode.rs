@@ -17,7 +17,7 @@ use envoy_types::pb::{
             filters::network::http_connection_manager::v3::{
                 HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
             },
-            transport_sockets::tls::v3::DownstreamTlsContext,
+            transport_sockets::tls::v3::{DownstreamTlsContext, common_tls_context::ValidationContextType},
         },
     },
     google::protobuf::Any,
@@ -105,8 +105,14 @@ fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<St
     for socket in chains.iter().filter_map(|chain| chain.transport_socket.as_ref()?.config_type.as_ref()) {
         let transport_socket::ConfigType::TypedConfig(Any { value, .. }) = socket;
         let tls = DownstreamTlsContext::decode(&**value)?.common_tls_context.unwrap_or_default();
-        let secrets = tls.tls_certificate_sds_secret_configs.into_iter();
-        loaded.references.extend(secrets.map(|secret| Key::new(ResourceType::Secret, secret.name)));
+        let mut secrets = tls.tls_certificate_sds_secret_configs;
+        if let Some(ValidationContextType::ValidationContextSdsSecretConfig(ca)) = tls.validation_context_type
+        {
+            secrets.push(ca);
+        }
+        loaded
+            .references
+            .extend(secrets.into_iter().map(|secret| Key::new(ResourceType::Secret, secret.name)));
     }
     for filter in chains.into_iter().flat_map(|chain| chain.filters) {
         let Some(filter::ConfigType::TypedConfig(Any { type_url, value })) = filter.config_type else {

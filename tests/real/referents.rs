@@ -18,7 +18,9 @@ use crate::{
         eventually, get,
         pki::{Ca, Pair, SERVER_NAME},
         process::{Server, rollcall, run},
-        referents::{edge, excerpt, ready, sds, secret, service, slice, starting, terminating, tls_secret},
+        referents::{
+            edge, excerpt, ready, secret, service, slice, starting, terminating, tls_secret, with_client_ca,
+        },
         until,
     },
 };
@@ -192,12 +194,7 @@ fn a_certificate_that_envoy_refuses_is_never_true_and_a_ca_rotates() {
         (tempfile::tempdir().unwrap(), Ca::generate(), [Ca::generate(), Ca::generate()]);
     let write =
         |name: &str, object: Value| fs::write(directory.path().join(name), object.to_string()).unwrap();
-    let mut edge = edge("checkout", "tls");
-    let tls = &mut edge["spec"]["resources"][0]["filter_chains"][0]["transport_socket"]["typed_config"];
-    tls["common_tls_context"]["validation_context_sds_secret_config"] = sds("clients");
-    tls["require_client_certificate"] = true.into();
-    edge["spec"]["secretsFrom"].as_array_mut().unwrap().push(json!({"name": "clients", "secret": "ca"}));
-    write("edge.json", edge);
+    write("edge.json", with_client_ca(edge("checkout", "tls"), "ca"));
     write("service.json", service("checkout"));
     write("slice.json", slice("checkout", backend("hello"), &[ready("127.0.0.1")]));
     write("ca.json", secret("ca", &json!({"ca.crt": clients[0].pem()})));

@@ -49,7 +49,7 @@ pub fn tls_secret(name: &str, pair: &Pair) -> Value {
     secret(name, &json!({"tls.crt": pair.cert, "tls.key": pair.key}))
 }
 
-pub fn sds(name: &str) -> Value {
+fn sds(name: &str) -> Value {
     json!({"name": name, "sds_config": {"ads": {}}})
 }
 
@@ -74,4 +74,13 @@ pub fn edge(service: &str, secret: &str) -> Value {
 /// A line from the middle of a PEM text, by which to look for it.
 pub fn excerpt(pem: &str) -> &str {
     pem.lines().nth(2).unwrap()
+}
+
+/// Makes an [`edge`] demand client certificates from the CA in that Secret.
+pub fn with_client_ca(mut edge: Value, secret: &str) -> Value {
+    let tls = &mut edge["spec"]["resources"][0]["filter_chains"][0]["transport_socket"]["typed_config"];
+    tls["common_tls_context"]["validation_context_sds_secret_config"] = sds("clients");
+    tls["require_client_certificate"] = true.into();
+    edge["spec"]["secretsFrom"].as_array_mut().unwrap().push(json!({"name": "clients", "secret": secret}));
+    edge
 }

@@ -80,7 +80,8 @@ impl Session {
             });
             let attempts = match hold.cause {
                 Cause::Rejected { retry_at: None, attempts, .. } => {
-                    hold.refused.clear();
+                    // Secrets are tried again one at a time, so the others still stand refused.
+                    hold.refused.retain(|item| ty == ResourceType::Secret && item.key().ty == ty);
                     Some(attempts.saturating_add(1))
                 }
                 // The fallback generation was rejected too. Keep showing the first error.

@@ -37,6 +37,32 @@ struct Plan {
     version: Digest,
 }
 
+/// The secrets that have to wait for a later response, after a NACK.
+///
+/// Envoy keeps a secret that it has refused, and then refuses every other secret of that TLS context. It stops at the
+/// first, so a repair may never be read if they travel together. A repair therefore goes first and alone, then the
+/// secrets that were in no NACKed response. Refused content takes turns.
+fn postponed_secrets(channel: &Channel, plan: &Plan) -> Vec<Arc<str>> {
+    let (mut repairs, mut untried, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, item) in &plan.changes {
+        let refused = &channel.open[name].maybe;
+        if refused.is_empty() {
+            untried.push(name.clone());
+        } else if refused.iter().any(|refused| same(Some(refused), item.as_ref())) {
+            repeats.push(name.clone());
+        } else {
+            repairs.push(name.clone());
+        }
+    }
+    if repairs.pop().is_none() {
+        if untried.is_empty() && !repeats.is_empty() {
+            repeats.remove(channel.refusals as usize % repeats.len());
+        }
+        return repeats;
+    }
+    [repairs, untried, repeats].concat()
+}
+
 impl Session {
     pub(in crate::sources::ads) fn poll(
         &mut self,
@@ -99,6 +125,13 @@ impl Session {
                 Some(item) => _ = plan.changes.insert(key.name, Some(self.with_validation(catalog, item))),
                 None if channel.can_remove(&key.name) => unwanted.push(key),
                 None => left.push(key),
+            }
+        }
+
+        if ty == ResourceType::Secret && channel.refusals > 0 {
+            for name in postponed_secrets(channel, &plan) {
+                plan.changes.remove(&name);
+                left.push(Key::new(ty, name));
             }
         }
 

@@ -1,6 +1,9 @@
 //! Who gets a Secret, and what a broken one does.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use rollcall::{
     model::resource::{ObjectRef, Protocol, ResourceType},
@@ -13,7 +16,7 @@ use crate::{
     support::{
         config::with,
         pki::Ca,
-        referents::{edge, excerpt, secret, tls_secret},
+        referents::{edge, excerpt, secret, tls_secret, with_client_ca},
     },
 };
 
@@ -162,6 +165,38 @@ fn a_certificate_that_a_proxy_refuses_stays_rejected_until_the_next() {
         assert!(world.has_certificate(0, &next));
         world.expect("edge", "1 UpToDate: 1/1");
         assert_eq!(world.secret_verdict(), "1 UpToDate: 1/1 proxies up to date.");
+    }
+}
+
+/// The proxy behaves as Envoy does: while it keeps a bad certificate, it refuses the CA of the same TLS context.
+#[test]
+fn a_repaired_certificate_is_not_held_up_by_the_ca_beside_it() {
+    for (protocol, wait) in BOTH.into_iter().flat_map(|protocol| [0, 15, 45].map(|wait| (protocol, wait))) {
+        let ((mut world, _), peer) = (World::with_edge(protocol), 0);
+        let [bad, good] = [(); 2].map(|()| Ca::generate().server());
+        let new_ca = || secret("ca", &json!({"ca.crt": Ca::generate().pem()}));
+        world.set_secret(&new_ca());
+        world.apply(&with_client_ca(edge("checkout", "tls"), "ca"));
+        world.pass(2 * SECOND);
+        world.expect("edge", "2 UpToDate: 1/1");
+        let (mark, keeps_bad) = (excerpt(&bad.cert).to_owned(), AtomicBool::new(false));
+        world.peers[peer].proxy.set_judge(Arc::new(move |key, loaded| {
+            if &*key.name == "edge-cert" {
+                keeps_bad.store(String::from_utf8_lossy(&loaded.body).contains(&mark), Relaxed);
+            }
+            let is_refused = key.ty == ResourceType::Secret && keeps_bad.load(Relaxed);
+            is_refused.then(|| Fault::Unnamed("no name".into()))
+        }));
+        world.set_secret(&tls_secret("tls", &bad));
+        world.set_secret(&new_ca());
+        world.run();
+        world.pass(wait * SECOND);
+        world.expect("edge", "2 Rejected");
+        assert!(world.secret_verdict().starts_with("1 Rejected"));
+        world.set_secret(&tls_secret("tls", &good));
+        world.run();
+        world.expect("edge", "2 UpToDate: 1/1");
+        assert!(world.has_certificate(peer, &good));
     }
 }
 
