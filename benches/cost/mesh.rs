@@ -15,7 +15,7 @@ use crate::{
     run::{Contender, Figures, Run, millis, next_number},
     take_turns,
     usage::Usage,
-    workload::World,
+    workload::{NEIGHBOUR, World},
 };
 
 pub(crate) const COMPARED: [Figure; 3] = [
@@ -42,7 +42,7 @@ pub(crate) fn compare(report: &mut Report, protocol: Protocol, with_peer: bool) 
 /// Times a small namespace's edits to their last ACK, in calm and while all of the mesh reconnects at once.
 pub(crate) fn reconnect(report: &mut Report, protocol: Protocol) {
     let mesh = World { proxies: 1000, ..World::mesh(protocol) };
-    let neighbour = World { proxies: 10, objects: 10, team: "neighbour", ..World::standard(protocol) };
+    let neighbour = World { proxies: 10, objects: 10, team: NEIGHBOUR, ..World::standard(protocol) };
     let api = Api::populated(mesh);
     api.create_namespaces(neighbour);
     api.create_objects(neighbour);

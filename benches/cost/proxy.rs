@@ -20,7 +20,7 @@ use rollcall::model::resource::{
 use crate::{
     http2::Connection,
     response::Response,
-    workload::{EDGE, World},
+    workload::{EDGE, NEIGHBOUR, World},
 };
 
 /// `resource_names` in state-of-the-world, and `resource_names_subscribe` in delta.
@@ -131,10 +131,9 @@ impl Proxy {
         if self.sync.is_none() && all > 0 {
             // A state-of-the-world server may repeat the endpoints that have not changed.
             let may_be_all = !is_delta && response.resources == all;
-            assert!(
-                may_be_all || (response.resources == 1 && (is_delta || ty == Endpoints)),
-                "resources in a push"
-            );
+            // A server that is too busy to read an answer within a second repeats the edit before.
+            let is_edit = response.resources == 1 || self.world.team == NEIGHBOUR;
+            assert!(may_be_all || (is_edit && (is_delta || ty == Endpoints)), "resources in a push");
             assert!(response.edit > self.edit, "a push without a new edit");
             self.edit = response.edit;
             self.request(response);

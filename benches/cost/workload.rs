@@ -10,6 +10,8 @@ pub(crate) const EDIT_MARK: &str = "Edit#";
 pub(crate) const EDIT_DIGITS: usize = 6;
 /// The name of a mesh's listener, of its route table, and of their object.
 pub(crate) const EDGE: &str = "edge";
+/// The team whose edits are timed while a mesh reconnects.
+pub(crate) const NEIGHBOUR: &str = "neighbour";
 const ROOT_NAMESPACE: &str = "rollcall-system";
 
 #[derive(Clone, Copy, Debug)]
