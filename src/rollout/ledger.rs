@@ -210,8 +210,8 @@ impl Ledger {
     /// Notes a disconnect. The closed stream still counts for its proxy on each object for which no live stream does.
     pub fn close_stream(&mut self, stream: StreamId) {
         self.registry.close(stream);
-        self.review_instances(self.registry.find_proxy_of(stream));
         let proxy = self.registry.find_proxy_of(stream);
+        self.review_instances(proxy);
         let is_alone = proxy.is_some_and(|proxy| self.registry.streams_of(proxy).len() == 1);
         for object in self.registry.objects_of(stream) {
             // A proxy's only stream counts as before, and is named as disconnected only where it is behind.

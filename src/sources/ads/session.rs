@@ -129,15 +129,14 @@ impl Session {
 
     pub(super) fn tick(&mut self, catalog: &Catalog, now: Instant) {
         let expects_more = self.expects_any();
-        let is_introduced = self.startup.tick(expects_more && self.node.is_envoy, self.has_answered(), now);
-        if !self.startup.is_opening() {
-            self.evaluation.forget_reports();
-        }
-        if is_introduced {
+        if self.startup.tick(expects_more && self.node.is_envoy, self.has_answered(), now) {
             if expects_more {
                 self.mark_all_dirty(catalog);
             }
             self.forget_inherited_drains();
+        }
+        if !self.startup.is_opening() {
+            self.evaluation.forget_reports();
         }
         self.end_drains(catalog, now);
         for channel in &mut self.channels {
