@@ -23,8 +23,8 @@ mod tracked;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
-    time::Instant,
+    mem, ptr,
+    time::{Duration, Instant},
 };
 
 pub use self::{
@@ -60,6 +60,14 @@ pub struct ObjectEvent {
     pub first: bool,
 }
 
+/// First ACKs of a generation that took equally long, for the metrics. A proxy that connects makes one for each object.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Acks {
+    pub kind: &'static Kind,
+    pub after: Duration,
+    pub count: u32,
+}
+
 pub struct Engine {
     ledger: Ledger,
     ads: ads::Server,
@@ -79,6 +87,7 @@ pub struct Engine {
     /// The hold that `exclusivity` puts on the verdict of every `XdsConfig`.
     hold: Option<Hold>,
     events: Vec<ObjectEvent>,
+    acks: Vec<Acks>,
     /// By UID. `None` where nothing is stored.
     last_good_updates: Option<BTreeMap<String, LastGoodUpdate>>,
     /// The watch has listed again after an outage, during which a restore may have changed the stored revisions.
@@ -104,6 +113,7 @@ impl Engine {
             exclusivity: Exclusivity::default(),
             hold: None,
             events: Vec::new(),
+            acks: Vec::new(),
             last_good_updates: keep_last_good.then(BTreeMap::new),
             is_relisted: false,
             relistings: 0,
@@ -252,7 +262,7 @@ impl Engine {
             if let Some(replicas) = &mut self.replicas {
                 replicas.note_changed(&changed);
             }
-            self.objects.stale.extend(changed);
+            self.objects.recounted |= &changed;
             for (id, event) in self.ledger.take_events() {
                 self.take_event(id, event, now);
             }
@@ -264,6 +274,14 @@ impl Engine {
 
     fn take_event(&mut self, id: ObjectId, event: RolloutEvent, now: Instant) {
         let Some(record) = self.objects.get_mut(id) else { return };
+        if let RolloutEvent::Acked { after } = event {
+            let kind = record.meta.name.kind;
+            match self.acks.last_mut().filter(|acks| acks.after == after && ptr::eq(acks.kind, kind)) {
+                Some(acks) => acks.count += 1,
+                None => self.acks.push(Acks { kind, after, count: 1 }),
+            }
+            return;
+        }
         let (object, generation) = (record.meta.name.clone(), record.meta.generation);
         let mut first = true;
         match event {
@@ -293,63 +311,78 @@ impl Engine {
     /// Recomputes the verdicts and the queue of status writes from the ledger. Unlike [`Engine::settle`], this can wait
     /// until somebody reads them. `time` is the wall clock, in RFC 3339.
     pub fn publish(&mut self, now: Instant, time: &str) {
-        let stale = mem::take(&mut self.objects.stale);
-        self.publish_these(stale, now, time);
+        self.publish_only(&self.stale_objects(), now, time);
     }
 
     /// The objects whose verdicts are due to be recomputed.
     pub fn stale_objects(&self) -> Vec<ObjectId> {
-        self.objects.stale.iter().copied().collect()
+        let mut objects = self.objects.stale.clone();
+        objects |= &self.objects.recounted;
+        objects.iter().collect()
     }
 
     /// Like [`Engine::publish`], for only these objects.
     pub fn publish_only(&mut self, objects: &[ObjectId], now: Instant, time: &str) {
-        let stale: Vec<_> = objects.iter().copied().filter(|id| self.objects.stale.remove(id)).collect();
-        self.publish_these(stale, now, time);
+        for id in objects {
+            self.publish_one(*id, now, time);
+        }
     }
 
-    fn publish_these(&mut self, stale: impl IntoIterator<Item = ObjectId>, now: Instant, time: &str) {
-        for id in stale {
-            self.objects.note_changed(id);
-            if self.is_following() {
-                continue;
-            }
+    /// Returns false if the verdict was up to date.
+    fn publish_one(&mut self, id: ObjectId, now: Instant, time: &str) -> bool {
+        let (is_stale, is_recounted) = (self.objects.stale.remove(id), self.objects.recounted.remove(id));
+        if !(is_stale || is_recounted) {
+            return false;
+        }
+        self.objects.note_changed(id);
+        if self.is_following() {
+            return true;
+        }
+        if is_stale {
             self.check_references(id);
             self.note_kept(id);
-            let Some((record, mut rollout)) =
-                self.objects.get(id).zip(self.ledger.rollout(id, NAMED_PROXIES))
-            else {
-                continue;
-            };
-            rollout.unknown_reason = self.graces.unknown_reason(id).or(rollout.unknown_reason);
-            let Meta { name, kstatus, holds_counts, .. } = &record.meta;
-            let mut verdict =
-                Verdict { applies: name.kind.pushed, ..Verdict::new(&rollout, *kstatus && *holds_counts) };
-            if *name.kind == SECRET && verdict.reason == Reason::Invalid {
-                "It is not served, so proxies keep what they have.".clone_into(&mut verdict.message);
-            }
-            let cause = (verdict.reason == Reason::NoProxies).then(|| self.why_no_proxies(id)).flatten();
-            verdict.message.extend(cause.iter().flat_map(|cause| [" ", cause]));
-            self.no_proxies.set(id, cause);
-            let Some(record) = self.objects.get_mut(id) else { continue };
-            if record.meta.name.kind.source == Source::Istio {
-                verdict.message = message::metadata(&verdict.message, record.meta.metadata_hash.as_deref());
-            }
-            let notes = record.meta.caveat.iter().chain(self.gateway_api.notes(id));
-            verdict.message.extend(notes.flat_map(|note| [" ", note]));
-            record.history.note(&rollout, &verdict, record.reason() == Reason::UpToDate, now, time);
-            record.verdict = Some(verdict);
-            let Some(claim) = record.claim() else { continue };
+        }
+        let has_changed = self.renew_verdict(id, now, time);
+        if let Some(record) = self.objects.get_mut(id).filter(|_| is_stale || has_changed)
+            && let Some(claim) = record.claim()
+        {
             if let Some(writes) = &mut self.writes {
                 writes.consider(id, claim, now);
             }
             record.shown =
                 record.shown.unpack().with(Claim { owned: true, counts: true, ..claim }, time).pack();
         }
+        true
+    }
+
+    /// Returns whether it has changed.
+    fn renew_verdict(&mut self, id: ObjectId, now: Instant, time: &str) -> bool {
+        let Some((record, mut rollout)) = self.objects.get(id).zip(self.ledger.rollout(id, NAMED_PROXIES))
+        else {
+            return false;
+        };
+        rollout.unknown_reason = self.graces.unknown_reason(id).or(rollout.unknown_reason);
+        let Meta { name, kstatus, holds_counts, .. } = &record.meta;
+        let mut verdict =
+            Verdict { applies: name.kind.pushed, ..Verdict::new(&rollout, *kstatus && *holds_counts) };
+        if *name.kind == SECRET && verdict.reason == Reason::Invalid {
+            "It is not served, so proxies keep what they have.".clone_into(&mut verdict.message);
+        }
+        let cause = (verdict.reason == Reason::NoProxies).then(|| self.why_no_proxies(id)).flatten();
+        verdict.message.extend(cause.iter().flat_map(|cause| [" ", cause]));
+        self.no_proxies.set(id, cause);
+        let Some(record) = self.objects.get_mut(id) else { return false };
+        if record.meta.name.kind.source == Source::Istio {
+            verdict.message = message::metadata(&verdict.message, record.meta.metadata_hash.as_deref());
+        }
+        let notes = record.meta.caveat.iter().chain(self.gateway_api.notes(id));
+        verdict.message.extend(notes.flat_map(|note| [" ", note]));
+        record.history.note(&rollout, &verdict, record.reason() == Reason::UpToDate, now, time);
+        record.verdict.replace(verdict) != record.verdict
     }
 
     pub fn needs_publishing(&self) -> bool {
-        !self.objects.stale.is_empty()
+        !(self.objects.stale.is_empty() && self.objects.recounted.is_empty())
     }
 
     /// When [`Engine::settle`] next has something to do by itself.
@@ -375,6 +408,12 @@ impl Engine {
 
     pub fn take_events(&mut self) -> Vec<ObjectEvent> {
         mem::take(&mut self.events)
+    }
+
+    /// A follower returns none, since the leader counts its proxies too.
+    pub fn take_acks(&mut self) -> Vec<Acks> {
+        let acks = mem::take(&mut self.acks);
+        if self.is_following() { Vec::new() } else { acks }
     }
 
     pub fn take_last_good_updates(&mut self) -> BTreeMap<String, LastGoodUpdate> {
@@ -432,10 +471,7 @@ impl Engine {
         if self.replicas.as_ref().is_some_and(|replicas| !replicas.may_write(now)) {
             return None;
         }
-        while let Some(id) =
-            self.writes.as_ref()?.next_due(now, || true).filter(|id| self.objects.stale.remove(id))
-        {
-            self.publish_these([id], now, time);
+        while self.writes.as_ref()?.next_due(now, || true).is_some_and(|id| self.publish_one(id, now, time)) {
         }
         let writes = self.writes.as_mut()?;
         let id = writes.next_due(now, may_recount)?;

@@ -14,12 +14,7 @@ mod outbox;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
 
 use self::{
     assignments::ProxyAssignments, configs::Configs, follower::Follower, leader::Leader, marks::Heard,
@@ -27,7 +22,7 @@ use self::{
 pub use self::{configs::Version, mirror::Malformed};
 use crate::{
     model::object::Meta,
-    rollout::ledger::{Ledger, ObjectId, StreamId, UnknownReason},
+    rollout::ledger::{Ledger, ObjectId, ObjectSet, StreamId, UnknownReason},
     sources::ads,
 };
 
@@ -225,7 +220,7 @@ impl Replicas {
     }
 
     /// Takes the objects on which the ledger has changed.
-    pub fn note_changed(&mut self, objects: &BTreeSet<ObjectId>) {
+    pub fn note_changed(&mut self, objects: &ObjectSet) {
         if let Role::Following(Some(follower)) = &mut self.role {
             follower.note_objects(objects);
         }

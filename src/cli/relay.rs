@@ -11,8 +11,9 @@ use crate::{
     server::auth::{Dialer, tls},
 };
 
-/// One thread relays while another parses a large listing. More would only cost memory on a large node.
-const THREADS: usize = 2;
+/// One thread relays, while the main thread parses listings. A message passes through several tasks, and with more
+/// threads each of those hand-overs would wake another.
+const THREADS: usize = 1;
 
 #[derive(clap::Args)]
 #[command(after_help = "It runs in each of Envoy Gateway's Pods, and the server needs --gateway-api.

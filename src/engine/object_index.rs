@@ -12,7 +12,7 @@ use crate::{
         status::{Packed, Reason, Validation},
     },
     rollout::{
-        ledger::ObjectId,
+        ledger::{ObjectId, ObjectSet},
         verdict::{Claim, Verdict},
     },
 };
@@ -80,7 +80,9 @@ pub(super) struct ObjectIndex {
     /// Oldest first. All but the last are deleted, and still held by some proxy.
     by_name: BTreeMap<Name, Vec<ObjectId>>,
     /// Objects whose verdict may be out of date.
-    pub(super) stale: BTreeSet<ObjectId>,
+    pub(super) stale: ObjectSet,
+    /// Objects that have changed in the ledger. That often leaves the verdict as it is.
+    pub(super) recounted: ObjectSet,
     /// Objects that a waiting reader should look at again.
     pub(super) changed: BTreeSet<Name>,
 }
@@ -163,7 +165,7 @@ impl ObjectIndex {
     }
 
     pub(super) fn mark_all_stale(&mut self) {
-        self.stale.extend(self.records.keys());
+        self.stale.extend(self.records.keys().copied());
     }
 
     /// Called when a term begins. A curve would otherwise be drawn straight across the time when another replica led.

@@ -1,6 +1,6 @@
 //! Secrets on their way to the ADS server. Each version of one is counted as an object of its own.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
@@ -66,7 +66,7 @@ impl Engine {
         self.no_proxies.set(id, None);
         if let Some(replicas) = &mut self.replicas {
             replicas.forget(id);
-            replicas.note_changed(&BTreeSet::from([id]));
+            replicas.note_changed(&[id].into_iter().collect());
         }
     }
 }

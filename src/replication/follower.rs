@@ -22,7 +22,7 @@ use crate::{
         replica as wire,
         replica::{Update, group},
     },
-    rollout::ledger::{AckState, Ledger, ObjectId, StreamId, Tally},
+    rollout::ledger::{AckState, Ledger, ObjectId, ObjectSet, StreamId, Tally},
     sources::ads,
 };
 
@@ -40,7 +40,7 @@ pub(super) struct Follower {
     pub(super) unproved: Option<ProxyAssignments>,
     reported: HashMap<ObjectId, Sent>,
     streams: BTreeMap<StreamId, Arc<str>>,
-    objects: BTreeSet<ObjectId>,
+    objects: ObjectSet,
     marked: BTreeSet<ObjectId>,
 }
 
@@ -69,8 +69,8 @@ impl Follower {
         self.streams.extend(streams);
     }
 
-    pub(super) fn note_objects(&mut self, objects: &BTreeSet<ObjectId>) {
-        self.objects.extend(objects);
+    pub(super) fn note_objects(&mut self, objects: &ObjectSet) {
+        self.objects |= objects;
     }
 
     pub(super) fn note_marks(&mut self, id: ObjectId) {
@@ -103,7 +103,7 @@ impl Follower {
                 }),
             }
         }
-        for id in mem::take(&mut self.objects) {
+        for id in mem::take(&mut self.objects).iter() {
             let Some((config, tally)) = configs.get(id).zip(ledger.tally(id)) else {
                 update
                     .forgotten_objects

@@ -17,7 +17,7 @@ use crate::{
         proto::{replica as wire, replica::group},
         resource::Digest,
     },
-    rollout::ledger::{AckState, Ledger, ObjectId, StreamId, Tally},
+    rollout::ledger::{AckState, BitSet, Ledger, ObjectId, StreamId, Tally},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ struct MirroredObject {
     version: Version,
     tally: Tally,
     /// The streams on which the ledger may differ from `tally`.
-    unreported: RoaringBitmap,
+    unreported: BitSet,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Mirror {
         let spec_digest = Digest::parse(&object.spec_digest);
         let version =
             object.generation.map_or(Version::Deleted, |number| Version::Generation(number, spec_digest));
-        let unseen = || MirroredObject { version, tally: Tally::default(), unreported: RoaringBitmap::new() };
+        let unseen = || MirroredObject { version, tally: Tally::default(), unreported: BitSet::default() };
         let mirrored = self.objects.entry(object.uid.as_str().into()).or_insert_with(unseen);
         mirrored.version = version;
         for group in &object.groups {
@@ -106,7 +106,7 @@ impl Mirror {
         known: Option<(ObjectId, &Config)>,
     ) {
         let Some((mirrored, (id, config))) = self.objects.remove(uid).zip(known) else { return };
-        for index in mirrored.unreported | mirrored.tally.all() {
+        for index in mirrored.unreported.iter().chain(mirrored.tally.all().iter()) {
             if let Some(stream) = self.streams.get(&index) {
                 ledger.report(*stream, id, config.generation, None);
             }
@@ -133,7 +133,7 @@ impl Mirror {
         if !mirrored.version.matches(config.version) {
             return false;
         }
-        for index in mem::take(&mut mirrored.unreported) {
+        for index in mem::take(&mut mirrored.unreported).iter() {
             if let Some(stream) = self.streams.get(&index) {
                 ledger.report(*stream, id, config.generation, mirrored.tally.get(index));
             }

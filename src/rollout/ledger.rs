@@ -3,9 +3,11 @@
 //! The ledger knows nothing of xDS, Kubernetes or the clock. A source reports its streams and their [`AckState`] on
 //! each object, and then calls [`Ledger::advance`]. Changed objects and [`RolloutEvent`]s come out.
 
+mod bit_set;
 mod entry;
 pub mod fleet;
 mod instances;
+mod object_set;
 pub mod query;
 mod registry;
 mod rollout;
@@ -16,7 +18,6 @@ mod tests;
 
 use std::{
     cmp::Reverse,
-    collections::BTreeSet,
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -24,12 +25,14 @@ use std::{
 
 use ahash::HashMap;
 
-use self::{entry::Entry, registry::ProxyRegistry};
 pub use self::{
+    bit_set::BitSet,
+    object_set::ObjectSet,
     rollout::{AckState, Hold, Phase, Rollout, RolloutEvent, Settling, UnknownReason},
     streams::StreamState,
     tally::Tally,
 };
+use self::{entry::Entry, registry::ProxyRegistry};
 use super::reconnect::ReconnectBarrier;
 pub use crate::model::status::{Progress, Rejection};
 use crate::model::{source::Source, timers::Timers};
@@ -57,8 +60,8 @@ pub struct Ledger {
     barrier: Option<ReconnectBarrier>,
     timers: Timers<Timer>,
     /// Entries that `advance` has yet to look at.
-    dirty: BTreeSet<ObjectId>,
-    changed: BTreeSet<ObjectId>,
+    dirty: ObjectSet,
+    changed: ObjectSet,
     events: Vec<(ObjectId, RolloutEvent)>,
     /// What streams are refusing, where their source knows that apart from any object.
     errors: HashMap<StreamId, Arc<str>>,
@@ -73,8 +76,8 @@ impl Ledger {
             registry: ProxyRegistry::default(),
             barrier: None,
             timers: Timers::default(),
-            dirty: BTreeSet::new(),
-            changed: BTreeSet::new(),
+            dirty: ObjectSet::default(),
+            changed: ObjectSet::default(),
             events: Vec::new(),
             errors: HashMap::default(),
         }
@@ -91,7 +94,7 @@ impl Ledger {
         let before = self.barrier.as_ref().filter(|before| before.expected > self.registry.introduced());
         let barrier = ReconnectBarrier { expected: proxies, until };
         self.barrier = Some(before.map_or(barrier, |before| before.max(barrier)));
-        self.dirty.extend(self.entries.keys());
+        self.dirty.extend(self.entries.keys().copied());
     }
 
     /// Adds an object. It is `Settling` until it has been observed and confirmed.
@@ -164,8 +167,10 @@ impl Ledger {
     /// Notes that the generation has reached all `total` proxies, and stops counting until the next one.
     pub fn freeze(&mut self, object: ObjectId, total: u64) {
         let Some(entry) = self.entries.get_mut(&object) else { return };
-        for stream in entry.freeze(total) {
-            self.registry.involve(StreamId(stream), object, false);
+        for stream in entry.freeze(total).iter() {
+            if let Some(objects) = self.registry.objects_mut(StreamId(stream)) {
+                objects.remove(object);
+            }
         }
         self.dirty.insert(object);
     }
@@ -210,14 +215,15 @@ impl Ledger {
     /// Notes a disconnect. The closed stream still counts for its proxy on each object for which no live stream does.
     pub fn close_stream(&mut self, stream: StreamId) {
         self.registry.close(stream);
-        let proxy = self.registry.find_proxy_of(stream);
-        self.review_instances(proxy);
-        let is_alone = proxy.is_some_and(|proxy| self.registry.streams_of(proxy).len() == 1);
-        for object in self.registry.objects_of(stream) {
+        let Some(proxy) = self.registry.find_proxy_of(stream) else { return };
+        self.review_instances(Some(proxy));
+        let proxy = self.registry.proxy_streams(proxy);
+        for object in self.registry.objects_of(stream).iter() {
             // A proxy's only stream counts as before, and is named as disconnected only where it is behind.
-            let is_unchanged = |entry: &Entry| is_alone && entry.ack_state(stream) == Some(AckState::Acked);
+            let is_unchanged =
+                |entry: &Entry| proxy.streams.len() == 1 && entry.ack_state(stream) == Some(AckState::Acked);
             if !self.entries.get(&object).is_some_and(is_unchanged) {
-                self.update(object, |entry, registry| entry.recount(registry.proxy_of(stream), registry));
+                self.update(object, |entry, _| entry.recount(&proxy));
             }
         }
     }
@@ -225,14 +231,15 @@ impl Ledger {
     /// Ends a closed stream's grace period.
     pub fn remove_stream(&mut self, stream: StreamId) {
         self.errors.remove(&stream);
-        for object in self.registry.objects_of(stream) {
-            self.update(object, |entry, registry| entry.record(stream, None, registry));
+        let Some(index) = self.registry.find_proxy_of(stream) else { return };
+        let proxy = self.registry.proxy_streams(index);
+        for object in self.registry.objects_of(stream).iter() {
+            self.update(object, |entry, _| entry.record(stream, None, &proxy));
         }
-        let proxy = self.registry.find_proxy_of(stream);
         if let Some(counts_from) = self.registry.remove(stream) {
             self.timers.cancel(counts_from, Timer::NewcomerCounts(stream));
         }
-        self.review_instances(proxy);
+        self.review_instances(Some(index));
     }
 
     /// Records a stream's ACK state, or `None` if the object does not concern it. A report about any generation but the
@@ -244,41 +251,59 @@ impl Ledger {
         generation: i64,
         ack_state: Option<AckState>,
     ) {
-        let Some(entry) = self.entries.get_mut(&object).filter(|entry| entry.generation == generation) else {
-            return;
-        };
-        let before = entry.ack_state(stream);
-        // A generation that every proxy has had needs no record, and `Pending` is cheaper to store.
-        let was_counted = before.is_some() && !entry.joined.contains(stream.0);
-        let ack_state = match ack_state {
-            Some(AckState::Earlier(Reverse(has))) if was_counted && Some(has) <= entry.past.reached() => {
-                Some(AckState::Pending)
+        self.report_all(stream, [(object, generation, ack_state)]);
+    }
+
+    /// Like [`Ledger::report`], for several objects.
+    pub fn report_all(
+        &mut self,
+        stream: StreamId,
+        reports: impl IntoIterator<Item = (ObjectId, i64, Option<AckState>)>,
+    ) {
+        let Some(proxy) = self.registry.find_proxy_of(stream) else { return };
+        let (name, proxy) = (self.registry.shared_name(proxy), self.registry.proxy_streams(proxy));
+        let Some(objects) = self.registry.objects_mut(stream) else { return };
+        for (object, generation, ack_state) in reports {
+            let Some(entry) = self.entries.get_mut(&object).filter(|entry| entry.generation == generation)
+            else {
+                continue;
+            };
+            let before = entry.ack_state(stream);
+            let was_counted = || before.is_some() && !entry.joined.contains(stream.0);
+            // A generation that every proxy has had needs no record, and `Pending` is cheaper to store.
+            let ack_state = match ack_state {
+                Some(AckState::Earlier(Reverse(has)))
+                    if was_counted() && Some(has) <= entry.past.reached() =>
+                {
+                    Some(AckState::Pending)
+                }
+                ack_state => ack_state,
+            };
+            match (&before, &ack_state) {
+                _ if before == ack_state => continue,
+                (None, _) => _ = objects.insert(object),
+                (_, None) => _ = objects.remove(object),
+                _ => {}
             }
-            ack_state => ack_state,
-        };
-        let stays_involved = before.is_some() && ack_state.is_some();
-        if before == ack_state
-            || !(stays_involved || self.registry.involve(stream, object, ack_state.is_some()))
-        {
-            return;
+            if let Some(AckState::Rejected(error)) = &ack_state
+                && !matches!(before, Some(AckState::Rejected(_)))
+            {
+                let rejection = Rejection { proxy: name.to_string(), error: error.to_string() };
+                self.events.push((object, RolloutEvent::Rejected(rejection)));
+            }
+            entry.record(stream, ack_state, &proxy);
+            self.dirty.insert(object);
         }
-        if let Some(AckState::Rejected(error)) = &ack_state
-            && !matches!(before, Some(AckState::Rejected(_)))
-        {
-            let proxy = self.registry.name(self.registry.proxy_of(stream)).to_owned();
-            self.events.push((object, RolloutEvent::Rejected(Rejection { proxy, error: error.to_string() })));
-        }
-        entry.record(stream, ack_state, &self.registry);
-        self.dirty.insert(object);
     }
 
     /// Applies all that was reported since the last call, and all timeouts that are due.
     pub fn advance(&mut self, now: Instant) {
         self.fire_timers(now);
         if self.barrier.take_if(|barrier| barrier.is_over(self.registry.introduced(), now)).is_some() {
-            self.dirty.extend(self.entries.keys());
+            self.dirty.extend(self.entries.keys().copied());
         }
-        while let Some(object) = self.dirty.pop_first() {
+        self.changed |= &self.dirty;
+        for object in mem::take(&mut self.dirty).iter() {
             let Some(entry) = self.entries.get_mut(&object) else { continue };
             let whole = self.barrier.is_none() || entry.source != Source::Ads;
             let before = entry.unfinished_since;
@@ -294,7 +319,6 @@ impl Ledger {
                 self.entries.remove(&object);
                 self.events.push((object, RolloutEvent::Gone));
             }
-            self.changed.insert(object);
         }
     }
 
@@ -310,7 +334,7 @@ impl Ledger {
         self.timers.deadline().into_iter().chain(self.barrier.as_ref().map(|a| a.until)).min()
     }
 
-    pub fn take_changed(&mut self) -> BTreeSet<ObjectId> {
+    pub fn take_changed(&mut self) -> ObjectSet {
         mem::take(&mut self.changed)
     }
 
@@ -364,8 +388,10 @@ impl Ledger {
                 Timer::Overdue(object) => self.update(object, |entry, _| entry.overdue = true),
                 Timer::NewcomerCounts(stream) => {
                     self.registry.mature(stream);
-                    for object in self.registry.objects_of(stream) {
-                        if self.entries.get_mut(&object).is_some_and(|e| e.admit(stream, &self.registry)) {
+                    let proxy = self.registry.find_proxy_of(stream).filter(|_| self.registry.is_live(stream));
+                    let Some(proxy) = proxy.map(|proxy| self.registry.proxy_streams(proxy)) else { continue };
+                    for object in self.registry.objects_of(stream).iter() {
+                        if self.entries.get_mut(&object).is_some_and(|entry| entry.admit(stream, &proxy)) {
                             self.dirty.insert(object);
                         }
                     }

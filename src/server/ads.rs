@@ -8,7 +8,6 @@ mod time_budget;
 
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use http::{HeaderMap, header::CONTENT_TYPE};
@@ -18,11 +17,7 @@ use prost_reflect::MessageDescriptor;
 use tokio::sync::Semaphore;
 use tonic::{Code, Status, body::Body};
 
-use self::{
-    admission::Admission,
-    shedding::Shedding,
-    stream_task::{StreamTask, XdsRequest},
-};
+use self::{admission::Admission, shedding::Shedding, stream_task::StreamTask};
 use crate::{
     logging::COMPLAINTS,
     model::resource::Protocol,
@@ -58,6 +53,7 @@ impl From<StreamError> for Status {
             StreamError::TooManyNames | StreamError::LargeSubscription | StreamError::TooManyStreams(_) => {
                 Code::ResourceExhausted
             }
+            StreamError::Malformed(_) => Code::Internal,
             StreamError::CutOff => Code::Unavailable,
             StreamError::Certificate(_) => Code::Unauthenticated,
             StreamError::OtherNamespace { .. } => Code::PermissionDenied,
@@ -90,17 +86,6 @@ impl Ads {
     }
 
     pub fn answer(&self, request: http::Request<Body>, protocol: Protocol) -> http::Response<Body> {
-        match protocol {
-            Protocol::StateOfTheWorld => self.accept::<DiscoveryRequest>(request, protocol),
-            Protocol::Delta => self.accept::<DeltaDiscoveryRequest>(request, protocol),
-        }
-    }
-
-    fn accept<R: XdsRequest>(
-        &self,
-        request: http::Request<Body>,
-        protocol: Protocol,
-    ) -> http::Response<Body> {
         let (head, body) = request.into_parts();
         let certified =
             match ConnectionInfo::of(&head.extensions).and_then(|peer| peer.namespace.clone()).transpose() {
@@ -114,7 +99,7 @@ impl Ads {
         let ty = self.request_types[usize::from(protocol == Protocol::Delta)].clone();
         let requests = self.message_limits.messages(body, ty);
         // Boxed, so that what only the opening needs is freed after it.
-        let opening = StreamTask::<R>::open(self.clone(), requests, protocol, certified, is_local).boxed();
+        let opening = StreamTask::open(self.clone(), requests, protocol, certified, is_local).boxed();
         let responses = opening.map_ok(|task| {
             stream::try_unfold(task, async |mut task| {
                 let frames = task.next_response().await?.into_frames();

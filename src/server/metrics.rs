@@ -1,21 +1,23 @@
 //! What Prometheus scrapes. No label holds a proxy's id or its error text.
 
+mod ack_times;
+
 use std::{
     cmp::Reverse,
     sync::atomic::{AtomicU32, Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use ahash::HashMap;
 use metrics::{
-    Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
-    with_local_recorder,
+    counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram, with_local_recorder,
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
+use self::ack_times::AckTimes;
 use crate::{
-    engine::{Engine, ObjectEvent},
+    engine::{Acks, Engine, ObjectEvent},
     model::{object::Kind, source::Source, status::Reason},
     rollout::{ledger::RolloutEvent, writes::Queue},
 };
@@ -28,8 +30,7 @@ const MAX_UNCONVERGED_SERIES: usize = 100;
 /// The counters and histograms. Gauges are read from the engine at each scrape.
 pub struct Metrics {
     recorder: PrometheusRecorder,
-    /// By kind. Finding a series by its labels would be a good part of an ACK's cost.
-    ack_times: Mutex<HashMap<&'static str, Histogram>>,
+    ack_times: Mutex<AckTimes>,
     /// Objects whose generations could not be stored.
     unstored: AtomicU32,
 }
@@ -39,10 +40,6 @@ impl Default for Metrics {
         let recorder =
             PrometheusBuilder::new().set_buckets(&BUCKETS).expect("there are buckets").build_recorder();
         with_local_recorder(&recorder, || {
-            describe_histogram!(
-                "rollcall_ack_seconds",
-                "From a generation being seen to each proxy's ACK of it"
-            );
             describe_histogram!(
                 "rollcall_convergence_seconds",
                 "From a generation being seen to its last ACK"
@@ -62,16 +59,16 @@ impl Metrics {
     pub fn record(&self, object_event: &ObjectEvent) {
         let kind = object_event.object.kind.name;
         with_local_recorder(&self.recorder, || match object_event.event {
-            RolloutEvent::Acked { after } => {
-                let find = || histogram!("rollcall_ack_seconds", "kind" => kind);
-                self.ack_times.lock().entry(kind).or_insert_with(find).record(after);
-            }
             RolloutEvent::Converged { after } => {
                 histogram!("rollcall_convergence_seconds", "kind" => kind).record(after);
             }
             RolloutEvent::Rejected(_) => counter!("rollcall_rejections_total", "kind" => kind).increment(1),
-            RolloutEvent::Gone | RolloutEvent::Dropped => {}
+            RolloutEvent::Acked { .. } | RolloutEvent::Gone | RolloutEvent::Dropped => {}
         });
+    }
+
+    pub fn record_acks(&self, acks: &Acks) {
+        self.ack_times.lock().record(acks.kind.name, acks.after, acks.count);
     }
 
     pub fn count_write(&self, result: &'static str) {
@@ -101,11 +98,12 @@ impl Metrics {
         with_local_recorder(&self.recorder, || {
             for kind in Kind::all().filter(|kind| kind.source.has_empty_series()) {
                 counter!("rollcall_rejections_total", "kind" => kind.name).increment(0);
-                _ = histogram!("rollcall_ack_seconds", "kind" => kind.name);
+                self.ack_times.lock().record(kind.name, Duration::ZERO, 0);
                 _ = histogram!("rollcall_convergence_seconds", "kind" => kind.name);
             }
         });
-        gauges.handle().render() + &self.recorder.handle().render()
+        [gauges.handle().render(), self.recorder.handle().render(), self.ack_times.lock().to_string()]
+            .concat()
     }
 }
 

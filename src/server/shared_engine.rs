@@ -151,7 +151,7 @@ impl SharedEngine {
         self.wake_for_gateway_api(engine.gateway_api_mut());
         let changed = engine.take_changed_objects();
         let (events, shared_names) = (engine.take_events(), engine.ledger_mut().take_shared_names());
-        let is_cut_off = engine.ads().is_cut_off();
+        let (acks, is_cut_off) = (engine.take_acks(), engine.ads().is_cut_off());
         drop(guard);
         self.changes.announce(changed);
         match (was_cut_off, is_cut_off) {
@@ -167,10 +167,11 @@ impl SharedEngine {
                 "several streams have this node id at once; if they are of different proxies, give each its own"
             );
         }
+        for acks in &acks {
+            self.metrics.record_acks(acks);
+        }
         for object_event in events {
-            if !matches!(object_event.event, RolloutEvent::Acked { .. }) {
-                self.outcome.notify_one();
-            }
+            self.outcome.notify_one();
             self.metrics.record(&object_event);
             log(&object_event);
         }

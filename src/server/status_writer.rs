@@ -1,6 +1,7 @@
 //! Sends the writes that the queue hands out.
 
 use std::{
+    collections::VecDeque,
     num::NonZeroU32,
     sync::Arc,
     time::{Duration, Instant},
@@ -36,6 +37,10 @@ use crate::{
 const RECOUNTS: Quota = Quota::per_second(NonZeroU32::MIN).allow_burst(NonZeroU32::new(20).unwrap());
 /// How often to look again while only the limit on recounts holds writes back.
 const RECOUNT_POLL: Duration = Duration::from_millis(250);
+/// Each write in flight needs a connection, and a TLS handshake costs several writes. So only this many are sent
+/// at once, not counting those that have taken longer than `SLOW_WRITE`. That allows the default rate at any latency.
+const QUICK_WRITES: usize = 16;
+const SLOW_WRITE: Duration = Duration::from_millis(150);
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -49,9 +54,12 @@ pub async fn run(shared: Arc<SharedEngine>, client: Client, settings: Settings, 
     let outage = Outage::new("writing status");
     let mut in_flight = FuturesUnordered::new();
     let mut has_token = false;
+    let mut slow_from = VecDeque::new();
     loop {
-        let has_room = in_flight.len() < settings.max_workers.get() as usize;
-        let mut wake_at = None;
+        let now = Instant::now();
+        slow_from.retain(|at| now < *at);
+        let mut wake_at = slow_from.front().copied().filter(|_| slow_from.len() >= QUICK_WRITES);
+        let has_room = wake_at.is_none() && in_flight.len() < settings.max_workers.get() as usize;
         if has_room && has_token {
             let (write, due) = shared.update(|engine, now| {
                 let time = clock::wall_time();
@@ -70,6 +78,7 @@ pub async fn run(shared: Arc<SharedEngine>, client: Client, settings: Settings, 
             });
             if let Some(write) = write {
                 has_token = false;
+                slow_from.push_back(now + SLOW_WRITE);
                 in_flight.push(deliver(&shared, &client, &outage, write));
                 continue;
             }
@@ -80,7 +89,9 @@ pub async fn run(shared: Arc<SharedEngine>, client: Client, settings: Settings, 
         }
         tokio::select! {
             () = writes.until_ready(), if !has_token => has_token = true,
-            Some(()) = in_flight.next() => {}
+            Some(()) = in_flight.next() => {
+                slow_from.pop_front();
+            }
             () = shared.writes_changed.notified(), if has_token => {}
             () = clock::sleep_until(wake_at) => {}
             () = stop.cancelled(), if !stop.is_cancelled() => {}

@@ -15,8 +15,9 @@ use envoy_types::pb::{
         rpc,
     },
 };
+use prost::Message as _;
 
-use crate::model::resource::ResourceType;
+use crate::model::resource::{Protocol, ResourceType};
 
 /// The node of an Envoy.
 pub fn node(namespace: &str, id: &str, labels: &[(&str, &str)]) -> Node {
@@ -53,6 +54,13 @@ impl Ask {
     pub fn new(ty: ResourceType) -> Self {
         let (nonce, version, names, subscribe, unsubscribe, declared) = Default::default();
         Self { ty, node: None, nonce, error: None, version, names, subscribe, unsubscribe, declared }
+    }
+
+    pub fn encode(self, protocol: Protocol) -> Bytes {
+        match protocol {
+            Protocol::StateOfTheWorld => DiscoveryRequest::from(self).encode_to_vec().into(),
+            Protocol::Delta => DeltaDiscoveryRequest::from(self).encode_to_vec().into(),
+        }
     }
 }
 

@@ -5,12 +5,10 @@ mod query;
 
 use std::{borrow::Cow, cmp::Reverse, mem, time::Instant};
 
-use roaring::RoaringBitmap;
-
 use self::past::EarlierGenerations;
 use super::{
-    AckState, Hold, Phase, Rollout, RolloutEvent, Settling, StreamId, Tally, UnknownReason,
-    registry::{ProxyIndex, ProxyRegistry},
+    AckState, BitSet, Hold, Phase, Rollout, RolloutEvent, Settling, StreamId, Tally, UnknownReason,
+    registry::{ProxyIndex, ProxyRegistry, ProxyStreams},
 };
 use crate::model::{
     source::Source,
@@ -41,11 +39,11 @@ pub(super) struct Entry {
     /// Derived from `streams`, with one ACK state for each proxy.
     proxies: Tally,
     /// Pending streams that came after convergence, and so are left out of the count.
-    newcomers: RoaringBitmap,
+    newcomers: BitSet,
     /// Streams that have ACKed no generation since the object came to concern them.
-    pub(super) joined: RoaringBitmap,
+    pub(super) joined: BitSet,
     /// Proxies whose first ACK of this generation has been seen.
-    timed: RoaringBitmap,
+    timed: BitSet,
     /// How many of those `conclude` has yet to emit an event for.
     new_acks: usize,
 }
@@ -67,9 +65,9 @@ impl Entry {
             restarted: false,
             streams: Tally::default(),
             proxies: Tally::default(),
-            newcomers: RoaringBitmap::new(),
-            joined: RoaringBitmap::new(),
-            timed: RoaringBitmap::new(),
+            newcomers: BitSet::default(),
+            joined: BitSet::default(),
+            timed: BitSet::default(),
             new_acks: 0,
         }
     }
@@ -88,13 +86,13 @@ impl Entry {
         self.proxies.set_all_pending();
         self.timed.clear();
         self.new_acks = 0;
-        for stream in mem::take(&mut self.newcomers) {
-            self.recount(registry.proxy_of(StreamId(stream)), registry);
+        for stream in mem::take(&mut self.newcomers).iter() {
+            self.recount(&registry.proxy_streams(registry.proxy_of(StreamId(stream))));
         }
     }
 
     /// Stops counting, and returns the streams that it no longer follows.
-    pub(super) fn freeze(&mut self, total: u64) -> RoaringBitmap {
+    pub(super) fn freeze(&mut self, total: u64) -> BitSet {
         (self.frozen, self.processed, self.unknown_reason) = (Some(total), true, None);
         self.joined.clear();
         mem::take(&mut self.streams).all
@@ -114,7 +112,7 @@ impl Entry {
     }
 
     /// The proxies that count and have nothing left to do. One that drains a deleted object has yet to drop it.
-    fn up_to_date(&self) -> Cow<'_, RoaringBitmap> {
+    fn up_to_date(&self) -> Cow<'_, BitSet> {
         if self.phase == Phase::Deleted {
             Cow::Owned(&self.proxies.acked - &self.proxies.draining)
         } else {
@@ -131,45 +129,43 @@ impl Entry {
         self.streams.get(stream.0)
     }
 
-    pub(super) fn record(&mut self, stream: StreamId, ack_state: Option<AckState>, registry: &ProxyRegistry) {
-        let proxy = registry.proxy_of(stream);
-        let was_behind = self.proxies.get(proxy) > Some(AckState::Draining);
-        if self.converged
-            && ack_state == Some(AckState::Pending)
-            && registry.is_newcomer(stream)
-            && !was_behind
-        {
-            self.newcomers.insert(stream.0);
-        } else {
-            self.newcomers.remove(stream.0);
-        }
-        if ack_state > Some(AckState::Pending) {
+    /// `proxy` is the stream's.
+    pub(super) fn record(&mut self, stream: StreamId, ack_state: Option<AckState>, proxy: &ProxyStreams) {
+        let is_newcomer = self.converged
+            && matches!(ack_state, Some(AckState::Pending))
+            && proxy.is_newcomer(stream)
+            && self.proxies.get(proxy.index).is_none_or(|before| before.is_acked());
+        self.newcomers.set(stream.0, is_newcomer);
+        if matches!(ack_state, Some(AckState::Blocked(_) | AckState::Rejected(_))) {
             self.past.fall_back();
         }
-        if ack_state <= Some(AckState::Draining) {
+        if ack_state.as_ref().is_none_or(AckState::is_acked) {
             self.joined.remove(stream.0);
-        } else if self.ack_state(stream).is_none() {
+        } else if !self.streams.all.contains(stream.0) {
             self.joined.insert(stream.0);
         }
         self.streams.set(stream.0, ack_state);
-        self.recount(proxy, registry);
+        self.recount(proxy);
     }
 
     /// Starts to count a newcomer that has taken too long. Returns false if it counted already.
-    pub(super) fn admit(&mut self, stream: StreamId, registry: &ProxyRegistry) -> bool {
-        let was_left_out = registry.is_live(stream) && self.newcomers.remove(stream.0);
+    pub(super) fn admit(&mut self, stream: StreamId, proxy: &ProxyStreams) -> bool {
+        let was_left_out = self.newcomers.remove(stream.0);
         if was_left_out {
-            self.recount(registry.proxy_of(stream), registry);
+            self.recount(proxy);
         }
         was_left_out
     }
 
-    pub(super) fn recount(&mut self, proxy: ProxyIndex, registry: &ProxyRegistry) {
-        let ack_state = self.worst(proxy, registry, |stream| !self.newcomers.contains(stream.0));
-        if ack_state.as_ref().is_some_and(AckState::is_acked) && !self.converged && self.timed.insert(proxy) {
+    pub(super) fn recount(&mut self, proxy: &ProxyStreams) {
+        let ack_state = self.worst(proxy, |stream| !self.newcomers.contains(stream.0));
+        if ack_state.as_ref().is_some_and(AckState::is_acked)
+            && !self.converged
+            && self.timed.insert(proxy.index)
+        {
             self.new_acks += 1;
         }
-        self.proxies.set(proxy, ack_state);
+        self.proxies.set(proxy.index, ack_state);
     }
 
     /// Unlike the count, this makes no allowance for newcomers.
@@ -177,7 +173,7 @@ impl Entry {
         match (self.uncertainty(), self.frozen) {
             (Some(_), _) => Some(AckState::Pending),
             (None, Some(_)) => self.proxies.get(proxy),
-            (None, None) => self.worst(proxy, registry, |_| true),
+            (None, None) => self.worst(&registry.proxy_streams(proxy), |_| true),
         }
     }
 
@@ -199,18 +195,10 @@ impl Entry {
         self.past.reached().filter(|reached| *reached < self.generation && self.phase == Phase::Served)
     }
 
-    /// The worst ACK state among the proxy's live streams, or else among its closed ones. Where several proxies share
-    /// the name, a live stream may be another proxy's, so the closed ones count too.
-    fn worst(
-        &self,
-        proxy: ProxyIndex,
-        registry: &ProxyRegistry,
-        counts: impl Fn(StreamId) -> bool,
-    ) -> Option<AckState> {
-        let streams = registry.streams_of(proxy).iter().filter(|stream| counts(**stream));
-        let lacks_streams = registry.lacks_streams(proxy);
-        let ack_states = streams
-            .filter_map(|&stream| Some((lacks_streams || registry.is_live(stream), self.ack_state(stream)?)));
+    /// The worst ACK state among the proxy's current streams, or else among its others.
+    fn worst(&self, proxy: &ProxyStreams, counts: impl Fn(StreamId) -> bool) -> Option<AckState> {
+        let streams = proxy.streams.iter().filter(|stream| counts(stream.id));
+        let ack_states = streams.filter_map(|stream| Some((stream.is_current, self.ack_state(stream.id)?)));
         ack_states.max().map(|(_, ack_state)| ack_state)
     }
 

@@ -6,10 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use roaring::RoaringBitmap;
-
 use super::{
-    Entry, Ledger, StreamId,
+    BitSet, Entry, Ledger, StreamId,
     query::{State, Summary},
     registry::query::StreamInfo,
 };
@@ -24,12 +22,12 @@ pub(super) type Errors = ahash::HashMap<StreamId, Arc<str>>;
 
 /// A copy of an entry's proxies.
 pub(super) struct Excerpt {
-    pub(super) all: RoaringBitmap,
-    pub(super) acked: RoaringBitmap,
-    pub(super) draining: RoaringBitmap,
+    pub(super) all: BitSet,
+    pub(super) acked: BitSet,
+    pub(super) draining: BitSet,
     /// The proxies that refused or are blocked, each with `true` for a refusal.
     pub(super) problems: Vec<(u32, bool)>,
-    pub(super) newcomers: RoaringBitmap,
+    pub(super) newcomers: BitSet,
     pub(super) is_unsettled: bool,
 }
 
@@ -46,14 +44,14 @@ impl Ledger {
 /// Who lacks an object.
 #[derive(Default)]
 struct Gap {
-    rejected: RoaringBitmap,
-    blocked: RoaringBitmap,
+    rejected: BitSet,
+    blocked: BitSet,
     /// All proxies that lack it, for whatever cause.
-    behind: RoaringBitmap,
-    unsure: RoaringBitmap,
-    draining: RoaringBitmap,
+    behind: BitSet,
+    unsure: BitSet,
+    draining: BitSet,
     /// This one holds stream ids. The other bitmaps hold proxies.
-    newcomers: RoaringBitmap,
+    newcomers: BitSet,
 }
 
 impl Gap {
@@ -61,8 +59,8 @@ impl Gap {
         let with = |refusal| {
             problems.iter().filter(|problem| problem.1 == refusal).map(|problem| problem.0).collect()
         };
-        let behind = all - &acked;
-        let unsure = if is_unsettled { acked } else { RoaringBitmap::new() };
+        let behind = &all - &acked;
+        let unsure = if is_unsettled { acked } else { BitSet::default() };
         Self { rejected: with(true), blocked: with(false), behind, unsure, draining, newcomers }
     }
 
@@ -148,7 +146,8 @@ impl FleetSnapshot {
 
     /// Returns a test for whether a proxy drains.
     pub fn drain_test(&self) -> impl Fn(Member<'_>) -> bool + use<> {
-        let draining = self.gaps.iter().fold(RoaringBitmap::new(), |all, gap| all | &gap.draining);
+        let mut draining = BitSet::default();
+        self.gaps.iter().for_each(|gap| draining |= &gap.draining);
         move |member| draining.contains(member.0[0].proxy)
     }
 
@@ -162,8 +161,8 @@ impl FleetSnapshot {
         };
         let by_proxy: HashMap<_, _> = stream_infos().map(|(info, at)| (info.proxy, at)).collect();
         let by_stream: HashMap<_, _> = stream_infos().map(|(info, _)| (info.stream.0, info.proxy)).collect();
-        let (proxies, streams): (RoaringBitmap, RoaringBitmap) =
-            (by_proxy.keys().collect(), by_stream.keys().collect());
+        let (proxies, streams): (BitSet, BitSet) =
+            (by_proxy.keys().copied().collect(), by_stream.keys().copied().collect());
         let mut summaries: Vec<_> =
             members.iter().map(|(state, member)| member.summary(*state, &self.errors)).collect();
         for gap in &self.gaps {
@@ -172,7 +171,7 @@ impl FleetSnapshot {
             for at in lacking.iter().map(|proxy| by_proxy[&proxy]) {
                 summaries[at].count(gap.state_of(members[at].1));
             }
-            for proxy in &gap.draining & &proxies {
+            for proxy in (&gap.draining & &proxies).iter() {
                 summaries[by_proxy[&proxy]].draining += 1;
             }
         }

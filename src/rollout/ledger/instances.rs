@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Ledger, ObjectId, StreamId, registry::ProxyIndex};
+use super::{Ledger, StreamId, registry::ProxyIndex};
 
 impl Ledger {
     /// Notes that the live streams with this stream's name may belong to different proxies.
@@ -37,8 +37,9 @@ impl Ledger {
     /// Whether the closed streams of a shared name count depends on how many others are open.
     pub(super) fn review_instances(&mut self, proxy: Option<ProxyIndex>) {
         let Some(proxy) = proxy else { return };
-        for object in self.registry.review_instances(proxy) {
-            self.update(ObjectId(object), |entry, registry| entry.recount(proxy, registry));
+        let (objects, proxy) = (self.registry.review_instances(proxy), self.registry.proxy_streams(proxy));
+        for object in objects.iter() {
+            self.update(object, |entry, _| entry.recount(&proxy));
         }
     }
 }

@@ -1,15 +1,15 @@
 //! The proxies that the ledger knows, and their streams.
 
+mod indexes;
 mod instances;
 pub(super) mod query;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
 
 use ahash::HashMap;
-use roaring::RoaringBitmap;
 
-use self::instances::Shared;
-use super::{ObjectId, StreamId, StreamState, next_free};
+use self::{indexes::Indexes, instances::Shared};
+use super::{BitSet, ObjectSet, StreamId, StreamState};
 
 /// A proxy's position in the bitmaps.
 pub(super) type ProxyIndex = u32;
@@ -29,7 +29,27 @@ struct Stream {
     is_in_census: bool,
     /// Until when it is a newcomer; `None` once that has passed.
     newcomer_until: Option<Instant>,
-    objects: RoaringBitmap,
+    objects: ObjectSet,
+}
+
+/// What counting a proxy needs to know of its streams. It is looked up once for all objects.
+pub(super) struct ProxyStreams {
+    pub(super) index: ProxyIndex,
+    pub(super) streams: Vec<CountedStream>,
+}
+
+pub(super) struct CountedStream {
+    pub(super) id: StreamId,
+    /// It is live. Where several proxies share the name, a live stream may be another proxy's, so a closed one can be
+    /// current too.
+    pub(super) is_current: bool,
+    is_newcomer: bool,
+}
+
+impl ProxyStreams {
+    pub(super) fn is_newcomer(&self, id: StreamId) -> bool {
+        self.streams.iter().any(|stream| stream.id == id && stream.is_newcomer)
+    }
 }
 
 #[derive(Default)]
@@ -37,9 +57,9 @@ pub(super) struct ProxyRegistry {
     indexes: HashMap<Arc<str>, ProxyIndex>,
     proxies: HashMap<ProxyIndex, Proxy>,
     streams: HashMap<StreamId, Stream>,
-    connected: HashMap<&'static str, RoaringBitmap>,
-    introduced: RoaringBitmap,
-    census: RoaringBitmap,
+    connected: HashMap<&'static str, BitSet>,
+    introduced: BitSet,
+    census: BitSet,
     /// For each name that several proxies share, how many do.
     shared: HashMap<ProxyIndex, Shared>,
     newly_shared: Vec<Arc<str>>,
@@ -48,8 +68,8 @@ pub(super) struct ProxyRegistry {
     namespaces: HashMap<&'static str, HashMap<Box<str>, usize>>,
     /// Counts the streams that were added or removed.
     turnover: u64,
-    last_proxy: u32,
-    last_stream: u32,
+    proxy_indexes: Indexes,
+    stream_indexes: Indexes,
 }
 
 fn namespace_of(name: &str) -> &str {
@@ -63,11 +83,10 @@ impl ProxyRegistry {
         name: &Arc<str>,
         newcomer_until: Option<Instant>,
     ) -> StreamId {
-        let proxy = *self
-            .indexes
-            .entry(name.clone())
-            .or_insert_with(|| next_free(&mut self.last_proxy, |index| self.proxies.contains_key(&index)));
-        let id = StreamId(next_free(&mut self.last_stream, |id| self.streams.contains_key(&StreamId(id))));
+        let namespace = namespace_of(name);
+        let new_proxy = || self.proxy_indexes.next(namespace, |index| self.proxies.contains_key(&index));
+        let proxy = *self.indexes.entry(name.clone()).or_insert_with(new_proxy);
+        let id = StreamId(self.stream_indexes.next(namespace, |id| self.streams.contains_key(&StreamId(id))));
         self.changed.insert(id, name.clone());
         self.streams.insert(
             id,
@@ -78,7 +97,7 @@ impl ProxyRegistry {
                 introduced: false,
                 is_in_census: true,
                 newcomer_until,
-                objects: RoaringBitmap::new(),
+                objects: ObjectSet::default(),
             },
         );
         self.proxies
@@ -88,7 +107,7 @@ impl ProxyRegistry {
             .push(id);
         self.connected.entry(source).or_default().insert(proxy);
         self.census.insert(proxy);
-        *self.namespaces.entry(source).or_default().entry(namespace_of(name).into()).or_default() += 1;
+        *self.namespaces.entry(source).or_default().entry(namespace.into()).or_default() += 1;
         self.turnover += 1;
         id
     }
@@ -143,6 +162,10 @@ impl ProxyRegistry {
             Some(count @ 2..) => *count -= 1,
             _ => _ = counts.remove(namespace),
         }
+        if !self.namespaces.values().any(|counts| counts.contains_key(namespace)) {
+            self.proxy_indexes.forget(namespace);
+            self.stream_indexes.forget(namespace);
+        }
         self.turnover += 1;
         if proxy.streams.is_empty() {
             self.indexes.remove(&proxy.name);
@@ -152,15 +175,9 @@ impl ProxyRegistry {
         stream.newcomer_until
     }
 
-    /// Notes whether the object concerns the stream. False if there is no such stream.
-    pub(super) fn involve(&mut self, id: StreamId, object: ObjectId, involved: bool) -> bool {
-        let Some(stream) = self.streams.get_mut(&id) else { return false };
-        if involved {
-            stream.objects.insert(object.0);
-        } else {
-            stream.objects.remove(object.0);
-        }
-        true
+    /// The objects that concern the stream.
+    pub(super) fn objects_mut(&mut self, id: StreamId) -> Option<&mut ObjectSet> {
+        self.streams.get_mut(&id).map(|stream| &mut stream.objects)
     }
 
     pub(super) fn take_changed(&mut self) -> BTreeMap<StreamId, Arc<str>> {
@@ -177,8 +194,18 @@ impl ProxyRegistry {
         Some(StreamState { source, live, introduced, newcomer_until })
     }
 
-    pub(super) fn objects_of(&self, id: StreamId) -> Vec<ObjectId> {
-        self.streams.get(&id).into_iter().flat_map(|stream| &stream.objects).map(ObjectId).collect()
+    pub(super) fn objects_of(&self, id: StreamId) -> ObjectSet {
+        self.streams.get(&id).map(|stream| stream.objects.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn proxy_streams(&self, index: ProxyIndex) -> ProxyStreams {
+        let lacks_streams = self.lacks_streams(index);
+        let counted = |&id: &StreamId| {
+            let Stream { live, newcomer_until, .. } = self.streams[&id];
+            CountedStream { id, is_current: live || lacks_streams, is_newcomer: newcomer_until.is_some() }
+        };
+        let ids = self.proxies.get(&index).into_iter().flat_map(|proxy| &proxy.streams);
+        ProxyStreams { index, streams: ids.map(counted).collect() }
     }
 
     pub(super) fn find_proxy_of(&self, id: StreamId) -> Option<ProxyIndex> {
@@ -197,10 +224,6 @@ impl ProxyRegistry {
         self.streams[&id].live
     }
 
-    pub(super) fn is_newcomer(&self, id: StreamId) -> bool {
-        self.streams[&id].newcomer_until.is_some()
-    }
-
     pub(super) fn name(&self, proxy: ProxyIndex) -> &str {
         &self.proxies[&proxy].name
     }
@@ -210,7 +233,7 @@ impl ProxyRegistry {
     }
 
     pub(super) fn connected(&self, source: &str) -> u64 {
-        self.connected.get(source).map_or(0, RoaringBitmap::len)
+        self.connected.get(source).map_or(0, BitSet::len)
     }
 
     pub(super) fn introduced(&self) -> u64 {

@@ -5,21 +5,21 @@ use std::collections::BTreeMap;
 use ahash::HashMap;
 use roaring::RoaringBitmap;
 
-use super::AckState;
+use super::{AckState, BitSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    pub(super) all: RoaringBitmap,
-    pub(super) acked: RoaringBitmap,
+    pub(super) all: BitSet,
+    pub(super) acked: BitSet,
     /// Part of `acked`.
-    pub(super) draining: RoaringBitmap,
+    pub(super) draining: BitSet,
     /// Every other state but `Pending`.
     pub(super) problems: HashMap<u32, AckState>,
 }
 
 impl Tally {
     /// The indexes that have any state.
-    pub fn all(&self) -> &RoaringBitmap {
+    pub fn all(&self) -> &BitSet {
         &self.all
     }
 
@@ -31,22 +31,15 @@ impl Tally {
     }
 
     pub fn set(&mut self, index: u32, ack_state: Option<AckState>) {
-        self.acked.remove(index);
-        self.draining.remove(index);
-        self.problems.remove(&index);
-        let Some(ack_state) = ack_state else {
-            self.all.remove(index);
-            return;
-        };
-        self.all.insert(index);
+        self.all.set(index, ack_state.is_some());
+        self.acked.set(index, ack_state.as_ref().is_some_and(AckState::is_acked));
+        self.draining.set(index, matches!(ack_state, Some(AckState::Draining)));
         match ack_state {
-            AckState::Acked => _ = self.acked.insert(index),
-            AckState::Draining => {
-                self.acked.insert(index);
-                self.draining.insert(index);
+            Some(problem @ (AckState::Earlier(_) | AckState::Blocked(_) | AckState::Rejected(_))) => {
+                self.problems.insert(index, problem);
             }
-            AckState::Pending => {}
-            problem => _ = self.problems.insert(index, problem),
+            _ if self.problems.is_empty() => {}
+            _ => _ = self.problems.remove(&index),
         }
     }
 
@@ -58,12 +51,17 @@ impl Tally {
 
     /// Makes this equal to `newer`, and returns the indexes that changed, grouped by their new state.
     pub fn catch_up(&mut self, newer: &Self) -> BTreeMap<Option<AckState>, RoaringBitmap> {
-        let mut changed =
-            (&self.all ^ &newer.all) | (&self.acked ^ &newer.acked) | (&self.draining ^ &newer.draining);
-        let with_problems = self.problems.keys().chain(newer.problems.keys());
+        let mut changed = BitSet::default();
+        for (old, new) in
+            [(&self.all, &newer.all), (&self.acked, &newer.acked), (&self.draining, &newer.draining)]
+        {
+            changed |= &(old - new);
+            changed |= &(new - old);
+        }
+        let with_problems = self.problems.keys().chain(newer.problems.keys()).copied();
         changed.extend(with_problems.filter(|index| self.problems.get(index) != newer.problems.get(index)));
         let mut groups: BTreeMap<_, RoaringBitmap> = BTreeMap::new();
-        for index in changed {
+        for index in changed.iter() {
             let ack_state = newer.get(index);
             self.set(index, ack_state.clone());
             groups.entry(ack_state).or_default().insert(index);

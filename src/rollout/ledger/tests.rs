@@ -78,7 +78,7 @@ fn a_report_changes_only_its_own_object() {
     fixture.ledger.take_changed();
     fixture.ledger.report(stream, fixture.object, 1, Some(AckState::Acked));
     fixture.rollout();
-    assert_eq!(fixture.ledger.take_changed(), [fixture.object].into());
+    assert_eq!(fixture.ledger.take_changed().iter().collect::<Vec<_>>(), [fixture.object]);
 }
 
 #[test]

@@ -6,12 +6,12 @@
 use std::{
     collections::HashSet,
     future::poll_fn,
-    marker::PhantomData,
     sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use tonic::{Status, body::Body};
 
@@ -37,19 +37,11 @@ use crate::{
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_UNKNOWN_TYPES: usize = 8;
 
-/// A request of either protocol.
-pub(super) trait XdsRequest:
-    prost::Message + Default + TryInto<Message, Error = StreamError> + 'static
-{
-}
-
-impl<R: prost::Message + Default + TryInto<Message, Error = StreamError> + 'static> XdsRequest for R {}
-
 /// Every error is the status that ends the stream, which is OK if the proxy has ended its side.
-pub(super) struct StreamTask<R> {
+pub(super) struct StreamTask {
     ads: Ads,
     requests: Messages<Body>,
-    said: PhantomData<fn() -> R>,
+    protocol: Protocol,
     id: StreamId,
     proxy: Arc<str>,
     wake: Arc<Signal>,
@@ -59,7 +51,7 @@ pub(super) struct StreamTask<R> {
     shed: BoxFuture<'static, Status>,
 }
 
-impl<R: XdsRequest> StreamTask<R> {
+impl StreamTask {
     pub(super) async fn open(
         ads: Ads,
         mut requests: Messages<Body>,
@@ -69,23 +61,23 @@ impl<R: XdsRequest> StreamTask<R> {
     ) -> Result<Box<Self>, Status> {
         let shedding = ads.shedding.clone();
         let mut shed = async move { shedding.turn().await }.boxed();
-        let admit = async {
+        let identify = async {
             let _place = ads
                 .pending_streams
                 .try_acquire()
                 .map_err(|_| Status::unavailable("too many streams are starting at once"))?;
-            let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, read::<R>(&ads, &mut requests, "")).await;
-            let (mut message, bytes) = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
-            let claimed = message.node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
-            let node = Node::new(message.node.take(), certified.as_deref());
-            let mut node = node.map_err(|refusal| ads.refuse(&claimed, refusal))?;
+            let first = tokio::time::timeout(FIRST_REQUEST_TIMEOUT, read(&ads, &mut requests, "")).await;
+            let message = first.map_err(|_| Status::deadline_exceeded("no request came"))??;
+            let node = Node::decode(protocol, &message).map_err(|refusal| ads.refuse("", refusal))?;
+            let claimed = node.as_ref().map(|node| text::line(&node.id, 200)).unwrap_or_default();
+            let mut node =
+                Node::new(node, certified.as_deref()).map_err(|refusal| ads.refuse(&claimed, refusal))?;
             node.is_trusted |= is_local;
             ads.shared.may_serve().await;
-            ads.admission.wait().await;
-            Ok::<_, Status>((node, message, bytes))
+            Ok::<_, Status>((node, message))
         };
-        let (node, message, bytes) = tokio::select! {
-            admitted = admit => admitted?,
+        let (node, message) = tokio::select! {
+            identified = identify => identified?,
             why = &mut shed => return Err(why),
         };
         let proxy = node.name.clone();
@@ -97,7 +89,7 @@ impl<R: XdsRequest> StreamTask<R> {
             wake: ads.shared.register(id),
             ads,
             requests,
-            said: PhantomData,
+            protocol,
             id,
             proxy,
             may_have_more: false,
@@ -105,8 +97,13 @@ impl<R: XdsRequest> StreamTask<R> {
             unknown_types: HashSet::new(),
             shed,
         });
+        // The stream is open while it waits, so that its proxy counts.
+        tokio::select! {
+            () = task.ads.admission.wait() => {}
+            why = &mut task.shed => return Err(why),
+        }
         task.check_shedding()?;
-        task.take(message, bytes)?;
+        task.take(message)?;
         Ok(task)
     }
 
@@ -131,14 +128,14 @@ impl<R: XdsRequest> StreamTask<R> {
                 if is_turn_over {
                     tokio::task::yield_now().await;
                 }
-                read::<R>(&self.ads, &mut self.requests, &self.proxy).await
+                read(&self.ads, &mut self.requests, &self.proxy).await
             };
-            let (message, bytes) = tokio::select! {
+            let message = tokio::select! {
                 biased;
                 request = request => request?,
                 () = poll_fn(|cx| self.wake.poll(cx)) => continue,
             };
-            self.take(message, bytes)?;
+            self.take(message)?;
         }
     }
 
@@ -162,16 +159,18 @@ impl<R: XdsRequest> StreamTask<R> {
         Ok(response)
     }
 
-    fn take(&mut self, message: Message, bytes: usize) -> Result<(), Status> {
-        let (began, unsettled) = match message.request {
-            Ok(request) => {
+    fn take(&mut self, message: Bytes) -> Result<(), Status> {
+        let (bytes, refuse) = (message.len(), |refusal| self.ads.refuse(&self.proxy, refusal));
+        let (began, unsettled) = match Message::decode(self.protocol, message).map_err(refuse)? {
+            Message::Request(request) => {
                 let handled = self.ads.shared.update(|engine, now| {
                     engine.ads_mut().handle(self.id, &request, now).map(|unsettled| (now, unsettled))
                 });
-                handled.map_err(|refusal| self.ads.refuse(&self.proxy, refusal))?
+                handled.map_err(refuse)?
             }
             // Ending the stream would cost the proxy the types that we do serve.
-            Err(url) => {
+            Message::UnknownType(url) => {
+                self.ads.shared.update(|engine, now| engine.ads_mut().ignore_request(self.id, now));
                 self.note_unknown(&text::line(&url, 200));
                 (Instant::now(), 0)
             }
@@ -195,26 +194,17 @@ impl<R: XdsRequest> StreamTask<R> {
     }
 }
 
-impl<R> Drop for StreamTask<R> {
+impl Drop for StreamTask {
     fn drop(&mut self) {
         self.ads.shared.unregister(self.id);
         self.ads.shared.update(|engine, now| engine.close_ads_stream(self.id, now));
     }
 }
 
-/// The next message, with its size.
-async fn read<R: XdsRequest>(
-    ads: &Ads,
-    requests: &mut Messages<Body>,
-    proxy: &str,
-) -> Result<(Message, usize), Status> {
+/// The next message, without its prefix.
+async fn read(ads: &Ads, requests: &mut Messages<Body>, proxy: &str) -> Result<Bytes, Status> {
     match requests.next().await {
-        Ok(Some(message)) => {
-            let request =
-                R::decode(&message[PREFIX..]).map_err(|error| Status::internal(error.to_string()))?;
-            let said: Result<Message, StreamError> = request.try_into();
-            Ok((said.map_err(|refusal| ads.refuse(proxy, refusal))?, message.len()))
-        }
+        Ok(Some(message)) => Ok(message.slice(PREFIX..)),
         Ok(None) => Err(Status::ok("")),
         Err(error @ framing::Error::Broken) => Err(error.into()),
         Err(error) => Err(ads.refuse(proxy, error)),

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     model::{
         generation::Content,
-        resource::{Digest, Key, Resource},
+        resource::{Digest, Key, Resource, ResourceType},
     },
     rollout::ledger::ObjectId,
 };
@@ -126,6 +126,13 @@ impl Item {
 
     pub(super) fn references(&self) -> &[Key] {
         &self.resource.references
+    }
+
+    /// The references to anything but clusters, of which a route table can have thousands.
+    pub(super) fn fetched(&self) -> impl Iterator<Item = &Key> {
+        let all = self.references();
+        let before = &all[..all.partition_point(|key| key.ty < ResourceType::Cluster)];
+        before.iter().chain(&all[all.partition_point(|key| key.ty <= ResourceType::Cluster)..])
     }
 
     pub(super) fn refers_to(&self, key: &Key) -> bool {

@@ -9,7 +9,11 @@ use crate::rollout::ledger::{Ledger, ObjectId};
 
 impl Server {
     pub(super) fn note_report(&mut self, proxy: &Arc<str>, report: &Report) {
-        if report.accepted.is_none() && report.held_up.is_none() {
+        let is_known = |serial| {
+            let entries = self.catalog.get(report.object).map_or(&[][..], |object| object.history.entries());
+            entries.iter().any(|entry| entry.revision.serial == serial && entry.is_proven())
+        };
+        if report.held_up.is_none() && report.accepted.is_none_or(is_known) {
             return;
         }
         self.mark(report.object, |object| {

@@ -1,24 +1,26 @@
 //! What a proxy says, in one shape for both protocols and within our limits.
 
+mod names;
+mod wire;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     hash::{Hash, Hasher},
     sync::Arc,
 };
 
+use bytes::Bytes;
 use envoy_types::pb::{
-    envoy::{
-        config::core::v3 as core,
-        service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest},
-    },
-    google::{
-        protobuf::{Value, value::Kind},
-        rpc,
-    },
+    envoy::config::core::v3 as core,
+    google::protobuf::{Value, value::Kind},
 };
+use prost::{DecodeError, Message as _};
 
-use super::sharing::Fingerprint;
-use crate::model::{resource::ResourceType, text};
+use self::names::{Names, Versions};
+use crate::model::{
+    resource::{Protocol, ResourceType},
+    text,
+};
 
 /// The largest request, in bytes.
 pub const MAX_MESSAGE: usize = 16 << 20;
@@ -34,8 +36,10 @@ const MAX_LABELS: usize = 256;
 const MAX_ERROR: usize = 4096;
 
 /// Why a stream is ended.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum StreamError {
+    #[error("the request cannot be read: {0}")]
+    Malformed(String),
     #[error(
         "the first request has no node id: set node.id in the bootstrap, or pass --service-node to Envoy"
     )]
@@ -66,6 +70,12 @@ pub enum StreamError {
     CutOff,
 }
 
+impl From<DecodeError> for StreamError {
+    fn from(error: DecodeError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
 /// Who is on the other end of a stream.
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -94,6 +104,14 @@ impl TryFrom<Option<core::Node>> for Node {
 }
 
 impl Node {
+    /// The node that an encoded request names.
+    pub fn decode(protocol: Protocol, request: &[u8]) -> Result<Option<core::Node>, StreamError> {
+        Ok(match protocol {
+            Protocol::StateOfTheWorld => wire::StateOfTheWorldNode::decode(request)?.node,
+            Protocol::Delta => wire::DeltaNode::decode(request)?.node,
+        })
+    }
+
     /// `certified` is the namespace of its client certificate.
     pub(crate) fn new(node: Option<core::Node>, certified: Option<&str>) -> Result<Self, StreamError> {
         let node = node.filter(|node| !node.id.is_empty()).ok_or(StreamError::NoNodeId)?;
@@ -155,12 +173,12 @@ pub struct Request {
     pub(super) interest: Interest,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub(super) enum Interest {
     /// All that the proxy wants, and the last version that it accepted.
-    Whole { names: Vec<String>, version: String },
+    Whole { names: Names, version: String },
     /// A change to what it wants and, in a first request, the versions that it has.
-    Change { subscribe: Vec<String>, unsubscribe: Vec<String>, versions: HashMap<String, String> },
+    Change { subscribe: Names, unsubscribe: Names, versions: Versions },
 }
 
 impl Interest {
@@ -168,23 +186,16 @@ impl Interest {
     pub(super) fn declares_config(&self) -> bool {
         match self {
             Self::Whole { version, .. } => !version.is_empty(),
-            Self::Change { versions, .. } => !versions.is_empty(),
+            Self::Change { versions, .. } => versions.len() > 0,
         }
     }
-}
 
-/// Each proxy lists names in an order of its own, which does not matter.
-impl Hash for Interest {
-    fn hash<H: Hasher>(&self, state: &mut H) {
+    /// How many names it lists.
+    pub(super) fn size(&self) -> usize {
         match self {
-            Self::Whole { names, version } => (version, Fingerprint::of_all(names)).hash(state),
+            Self::Whole { names, .. } => names.len(),
             Self::Change { subscribe, unsubscribe, versions } => {
-                (
-                    Fingerprint::of_all(subscribe),
-                    Fingerprint::of_all(unsubscribe),
-                    Fingerprint::of_all(versions),
-                )
-                    .hash(state);
+                subscribe.len() + unsubscribe.len() + versions.len()
             }
         }
     }
@@ -192,67 +203,43 @@ impl Hash for Interest {
 
 /// A decoded message from a proxy.
 #[derive(Debug)]
-pub struct Message {
-    pub node: Option<core::Node>,
-    /// The type URL as the error, if we do not serve that type.
-    pub request: Result<Request, String>,
+pub enum Message {
+    Request(Request),
+    /// A request of a type that we do not serve, with its URL.
+    UnknownType(String),
 }
 
 impl Message {
-    fn new(
-        node: Option<core::Node>,
-        type_url: String,
-        nonce: String,
-        error: Option<rpc::Status>,
-        interest: Interest,
-    ) -> Result<Self, StreamError> {
+    pub fn decode(protocol: Protocol, message: Bytes) -> Result<Self, StreamError> {
+        let (type_url, nonce, error, interest) = match protocol {
+            Protocol::StateOfTheWorld => {
+                let request = wire::StateOfTheWorld::decode(message)?;
+                let interest = Interest::Whole {
+                    names: Names::new(request.resource_names)?,
+                    version: request.version_info,
+                };
+                (request.type_url, request.response_nonce, request.error_detail, interest)
+            }
+            Protocol::Delta => {
+                let request = wire::Delta::decode(message)?;
+                let interest = Interest::Change {
+                    subscribe: Names::new(request.resource_names_subscribe)?,
+                    unsubscribe: Names::new(request.resource_names_unsubscribe)?,
+                    versions: Versions::new(request.initial_resource_versions)?,
+                };
+                (request.type_url, request.response_nonce, request.error_detail, interest)
+            }
+        };
         if type_url.is_empty() {
             return Err(StreamError::NoType);
-        }
-        match &interest {
-            Interest::Whole { names, .. } => check_names(names.iter())?,
-            Interest::Change { subscribe, versions, .. } => {
-                check_names(subscribe.iter())?;
-                check_names(versions.keys())?;
-            }
         }
         let error = error.map(|status| match text::nack(&status.message, MAX_ERROR) {
             said if said.is_empty() => "(no reason given)".into(),
             said => said.into(),
         });
-        let request = ResourceType::from_url(&type_url).map(|ty| Request { ty, nonce, error, interest });
-        Ok(Self { node, request: request.ok_or(type_url) })
-    }
-}
-
-fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), StreamError> {
-    if names.len() > MAX_NAMES {
-        Err(StreamError::TooManyNames)
-    } else if names.any(|name| name.len() > MAX_NAME) {
-        Err(StreamError::LongName)
-    } else {
-        Ok(())
-    }
-}
-
-impl TryFrom<DiscoveryRequest> for Message {
-    type Error = StreamError;
-
-    fn try_from(request: DiscoveryRequest) -> Result<Self, StreamError> {
-        let interest = Interest::Whole { names: request.resource_names, version: request.version_info };
-        Self::new(request.node, request.type_url, request.response_nonce, request.error_detail, interest)
-    }
-}
-
-impl TryFrom<DeltaDiscoveryRequest> for Message {
-    type Error = StreamError;
-
-    fn try_from(request: DeltaDiscoveryRequest) -> Result<Self, StreamError> {
-        let interest = Interest::Change {
-            subscribe: request.resource_names_subscribe,
-            unsubscribe: request.resource_names_unsubscribe,
-            versions: request.initial_resource_versions,
-        };
-        Self::new(request.node, request.type_url, request.response_nonce, request.error_detail, interest)
+        Ok(match ResourceType::from_url(&type_url) {
+            Some(ty) => Self::Request(Request { ty, nonce, error, interest }),
+            None => Self::UnknownType(type_url),
+        })
     }
 }

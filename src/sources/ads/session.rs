@@ -127,6 +127,11 @@ impl Session {
         Ok(added_to_backlog)
     }
 
+    /// Notes a request that changes nothing else.
+    pub(super) fn hear(&mut self, now: Instant) {
+        self.startup.hear(now);
+    }
+
     pub(super) fn tick(&mut self, catalog: &Catalog, now: Instant) {
         let expects_more = self.expects_any();
         if self.startup.tick(expects_more && self.node.is_envoy, self.has_answered(), now) {

@@ -12,6 +12,7 @@ use std::{
 };
 
 use ahash::HashMap;
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 pub(super) use self::{
     map::{Bases, Member, SharedMap},
@@ -26,8 +27,11 @@ pub(super) struct Fingerprint([u64; 2]);
 
 impl Fingerprint {
     pub(super) fn of(value: &(impl Hash + ?Sized)) -> Self {
-        static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        Self(KEYS.each_ref().map(|key| key.hash_one(value)))
+        static KEYS: LazyLock<[u64; 2]> =
+            LazyLock::new(|| [0, 1].map(|half| RandomState::new().hash_one(half)));
+        let mut hasher = SipHasher13::new_with_keys(KEYS[0], KEYS[1]);
+        value.hash(&mut hasher);
+        Self(hasher.finish128().as_u64().into())
     }
 
     /// The same in any order.

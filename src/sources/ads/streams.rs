@@ -14,7 +14,7 @@ use super::{
     ResourceStatus, Response, SOURCE, Server,
     freshness::Freshness,
     request::{Node, Request, StreamError},
-    session::{Session, SessionCache},
+    session::{Report, Session, SessionCache},
 };
 use crate::{
     model::{
@@ -148,7 +148,8 @@ impl Streams {
 }
 
 impl Server {
-    /// `salt` must differ from stream to stream, across restarts too.
+    /// The stream counts from now on, even if its first request has to wait. `salt` must differ from stream to stream,
+    /// across restarts too.
     pub fn open(
         &mut self,
         ledger: &mut Ledger,
@@ -222,6 +223,12 @@ impl Server {
             freshness.wait(id, stream.opened);
         }
         Ok(added_to_backlog)
+    }
+
+    /// Notes a request of a type that is not served.
+    pub fn ignore_request(&mut self, id: StreamId, now: Instant) {
+        self.streams.all.entry(id).and_modify(|stream| stream.session.hear(now));
+        self.streams.mark_dirty(id);
     }
 
     /// The stream's next response. Call it only when the response can be sent at once: a proxy
@@ -381,13 +388,13 @@ impl Server {
             let reports = stream.session.evaluate(&self.catalog, &mut self.streams.cache, now);
             let proxy = stream.session.node.name.clone();
             self.report_secrets(ledger, id, &reports);
-            for report in reports {
-                let Some(generation) = self.catalog.get(report.object).map(|object| object.generation) else {
-                    continue;
-                };
-                self.note_report(&proxy, &report);
-                ledger.report(id, report.object, generation, report.ack_state);
+            for report in &reports {
+                self.note_report(&proxy, report);
             }
+            let with_generation = |report: Report| {
+                Some((report.object, self.catalog.get(report.object)?.generation, report.ack_state))
+            };
+            ledger.report_all(id, reports.into_iter().filter_map(with_generation));
             let streams = &mut self.streams;
             let Some(stream) = streams.all.get_mut(&id) else { continue };
             if stream.session.falls_back() {

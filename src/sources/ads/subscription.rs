@@ -86,27 +86,31 @@ impl Subscription {
             {
                 return Ok(difference);
             }
+            // Every ACK repeats the names.
+            Interest::Whole { names, .. } if !first && names.fingerprint == self.names.fingerprint() => {
+                return Ok(difference);
+            }
             Interest::Whole { names, .. } => {
                 self.implicit_wildcard =
                     names.is_empty() && (self.implicit_wildcard || (first && ty.is_root()));
-                let wanted: HashSet<&str> = names.iter().map(String::as_str).collect();
+                let wanted: HashSet<&str> = names.iter().collect();
                 let had = self.names.iter().map(|(name, ())| name);
                 difference.dropped.extend(had.filter(|name| !wanted.contains(&***name)).cloned());
                 for name in &difference.dropped {
                     self.set(name, false);
                 }
                 let new = names.iter().filter(|name| !self.names(name));
-                difference.added.extend(new.map(|name| Arc::from(name.as_str())));
+                difference.added.extend(new.map(Arc::from));
             }
             Interest::Change { subscribe, unsubscribe, .. } => {
                 if first && ty.is_root() && subscribe.is_empty() {
                     // In delta it stays when names are added, until it is dropped by its own name.
                     self.set(&WILDCARD.into(), true);
                 }
-                let unwanted = unsubscribe.iter().map(|name| Arc::from(name.as_str()));
+                let unwanted = unsubscribe.iter().map(Arc::from);
                 difference.dropped.extend(unwanted.filter(|name| self.set(name, false)));
                 // A name that is subscribed to again must be sent again.
-                difference.added.extend(subscribe.iter().map(|name| Arc::from(name.as_str())));
+                difference.added.extend(subscribe.iter().map(Arc::from));
             }
         }
         for name in &difference.added {

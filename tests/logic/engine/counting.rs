@@ -287,8 +287,28 @@ fn acks_and_convergence_are_timed_once_from_the_edit() {
     }
     world.pass(60 * SECOND);
     let notices: Vec<_> = world.events.iter().map(|object_event| object_event.event.clone()).collect();
-    let acked = |seconds| RolloutEvent::Acked { after: Duration::from_secs(seconds) };
-    assert_eq!(notices, [acked(1), acked(4), RolloutEvent::Converged { after: 4 * SECOND }]);
+    assert_eq!(notices, [RolloutEvent::Converged { after: 4 * SECOND }]);
+    let acks: Vec<_> = world.engine.take_acks().iter().map(|acks| (acks.after, acks.count)).collect();
+    assert_eq!(acks, [(SECOND, 1), (4 * SECOND, 1)]);
+}
+
+#[test]
+fn a_proxy_counts_for_as_long_as_its_new_stream_waits_to_start() {
+    for protocol in BOTH {
+        let mut world = World::new();
+        world.put("x", &[cluster("c", 1)]);
+        let [_, waiting] = ["prompt", "waiting"].map(|id| world.join(id, protocol));
+        world.pass(60 * SECOND);
+        world.disconnect(waiting);
+        world.open(waiting);
+        world.put("x", &[cluster("c", 2)]);
+        world.pass(120 * SECOND);
+        world.expect("x", "2 Propagating: 1/2");
+
+        world.peers[waiting].outbox = world.peers[waiting].proxy.connect().into();
+        world.pass(2 * SECOND);
+        world.expect("x", "2 UpToDate: 2/2");
+    }
 }
 
 #[test]

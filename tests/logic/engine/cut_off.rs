@@ -1,12 +1,8 @@
 //! A server that has lost the API server.
 
-use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest};
 use rollcall::{
     model::resource::Protocol,
-    sources::ads::{
-        ApiServerOutage,
-        request::{Message, StreamError},
-    },
+    sources::ads::{ApiServerOutage, request::StreamError},
 };
 
 use crate::{engine::world::*, support::config::*};
@@ -28,11 +24,7 @@ fn reconnect(world: &mut World, peer: usize) -> Result<usize, StreamError> {
     world.open(peer);
     let Peer { proxy, stream, .. } = &mut world.peers[peer];
     let first = proxy.connect().remove(0);
-    let message: Message = match proxy.protocol() {
-        Protocol::StateOfTheWorld => DiscoveryRequest::from(first).try_into().unwrap(),
-        Protocol::Delta => DeltaDiscoveryRequest::from(first).try_into().unwrap(),
-    };
-    world.engine.ads_mut().handle(stream.unwrap(), &message.request.unwrap(), world.now)
+    world.engine.ads_mut().handle(stream.unwrap(), &request(proxy.protocol(), first), world.now)
 }
 
 #[test]

@@ -232,9 +232,11 @@ fn streams_share_the_bytes_of_a_response_even_where_it_differs_in_part() {
         let peer = world.add("p", StateOfTheWorld, labels);
         world.open(peer);
         let (stream, ask) = (world.peers[peer].stream.unwrap(), subscribe(Cluster, &[]));
-        let request = envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest::from(ask);
-        let message = rollcall::sources::ads::request::Message::try_from(request).unwrap();
-        world.engine.ads_mut().handle(stream, &message.request.unwrap(), world.now).unwrap();
+        world
+            .engine
+            .ads_mut()
+            .handle(stream, &crate::engine::world::request(StateOfTheWorld, ask), world.now)
+            .unwrap();
         world.engine.ads_mut().poll(stream, world.now).unwrap().into_frames()
     });
     let unshared = |frames: &[bytes::Bytes]| {

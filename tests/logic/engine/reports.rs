@@ -164,7 +164,7 @@ fn an_ack_touches_only_the_objects_that_differ() {
     engine.handle_report(a, &say().proxies("p", "v2", "v2").0, *now).unwrap();
     engine.flush_reports(*now);
     engine.ledger_mut().advance(*now);
-    assert_eq!(engine.ledger_mut().take_changed().len(), 1);
+    assert_eq!(engine.ledger_mut().take_changed().iter().count(), 1);
 }
 
 #[test]

@@ -10,9 +10,7 @@ use std::{
 
 use envoy_types::pb::envoy::{
     config::core::v3::Node,
-    service::discovery::v3::{
-        DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-    },
+    service::discovery::v3::{DeltaDiscoveryResponse, DiscoveryResponse},
 };
 use parking_lot::Mutex;
 use prost::Message as _;
@@ -29,7 +27,10 @@ use rollcall::{
     sim::{Ask, Fault, Proxy, Update},
     sources::{
         ads,
-        ads::{Past, request::Message},
+        ads::{
+            Past,
+            request::{Message, Request},
+        },
     },
     validation::{envoy::Schema, xdsconfig, xdsconfig::Validated},
 };
@@ -55,6 +56,13 @@ pub(crate) fn compiled(resource: &Value) -> Resource {
 
 pub(crate) fn spec_digest(labels: &[(&str, &str)], resources: &[Value]) -> Digest {
     Digest::of_json(&json!([labels, resources]))
+}
+
+pub(crate) fn request(protocol: Protocol, ask: Ask) -> Request {
+    match Message::decode(protocol, ask.encode(protocol)).unwrap() {
+        Message::Request(request) => request,
+        Message::UnknownType(url) => panic!("{url} is not served"),
+    }
 }
 
 pub(crate) fn invalid() -> Validated {
@@ -261,11 +269,7 @@ impl World {
             ask.error
         );
         let Peer { proxy, stream, .. } = &self.peers[peer];
-        let message: Message = match proxy.protocol() {
-            Protocol::StateOfTheWorld => DiscoveryRequest::from(ask).try_into().unwrap(),
-            Protocol::Delta => DeltaDiscoveryRequest::from(ask).try_into().unwrap(),
-        };
-        self.engine.ads_mut().handle(stream.unwrap(), &message.request.unwrap(), self.now).unwrap();
+        self.engine.ads_mut().handle(stream.unwrap(), &request(proxy.protocol(), ask), self.now).unwrap();
         self.settle();
     }
 

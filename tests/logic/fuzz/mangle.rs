@@ -122,12 +122,16 @@ pub(crate) fn protobuf(original: &[u8], known: &[String], rng: &mut Rng) -> Vec<
     message
 }
 
-/// Up to three changes on the wire. `None` if the result cannot be decoded.
+/// Up to three changes on the wire.
+pub(crate) fn encoded(original: Vec<u8>, known: &[String], rng: &mut Rng) -> Vec<u8> {
+    (0..rng.u8(1..=3)).fold(original, |bytes, _| protobuf(&bytes, known, rng))
+}
+
+/// `None` if the changed message cannot be decoded.
 pub(crate) fn message<M: prost::Message + Default>(
     original: &M,
     known: &[String],
     rng: &mut Rng,
 ) -> Option<M> {
-    let changed = (0..rng.u8(1..=3)).fold(original.encode_to_vec(), |bytes, _| protobuf(&bytes, known, rng));
-    M::decode(changed.as_slice()).ok()
+    M::decode(encoded(original.encode_to_vec(), known, rng).as_slice()).ok()
 }

@@ -6,9 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-};
+use bytes::Bytes;
+use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryResponse, DiscoveryResponse};
 use fastrand::Rng;
 use prost::Message as _;
 use rollcall::{
@@ -27,7 +26,10 @@ use rollcall::{
     sim::{Ask, Proxy, Update},
     sources::{
         ads,
-        ads::{Past, request::Message},
+        ads::{
+            Past,
+            request::{Message, Node},
+        },
     },
     validation::{envoy::Schema, xdsconfig, xdsconfig::Validated},
 };
@@ -135,7 +137,9 @@ impl Rig {
         let stream = self.engine.open_ads_stream(node, protocol, 1, self.now).unwrap();
         for ty in ResourceType::ALL {
             let ask = Ask { names: vec!["*".to_owned()], subscribe: vec!["*".to_owned()], ..Ask::new(ty) };
-            let request = self.read(ask, protocol, None).unwrap().request.unwrap();
+            let Ok(Message::Request(request)) = Message::decode(protocol, ask.encode(protocol)) else {
+                panic!("{ty} is not served")
+            };
             self.engine.ads_mut().handle(stream, &request, self.now).unwrap();
             self.engine.settle(self.now);
             while self.engine.ads_mut().poll(stream, self.now).is_some() {}
@@ -160,33 +164,30 @@ impl Rig {
         }
     }
 
-    fn read(&self, ask: Ask, protocol: Protocol, rng: Option<&mut Rng>) -> Option<Message> {
-        match (protocol, rng) {
-            (Protocol::Delta, None) => DeltaDiscoveryRequest::from(ask).try_into(),
-            (Protocol::StateOfTheWorld, None) => DiscoveryRequest::from(ask).try_into(),
-            (Protocol::Delta, Some(rng)) => {
-                mangle::message(&DeltaDiscoveryRequest::from(ask), &self.known, rng)?.try_into()
-            }
-            (Protocol::StateOfTheWorld, Some(rng)) => {
-                mangle::message(&DiscoveryRequest::from(ask), &self.known, rng)?.try_into()
-            }
-        }
-        .ok()
+    fn encode(&self, ask: Ask, protocol: Protocol, rng: Option<&mut Rng>) -> Bytes {
+        let encoded = ask.encode(protocol);
+        rng.map_or(encoded.clone(), |rng| mangle::encoded(encoded.to_vec(), &self.known, rng).into())
     }
 
     /// Mangles the request if given `rng`. False if the server ends the stream over it.
     pub(crate) fn send(&mut self, id: &str, ask: Ask, rng: Option<&mut Rng>) -> bool {
         let protocol = self.peers[id].proxy.protocol();
-        let is_taken = self.read(ask, protocol, rng).and_then(|Message { node, request }| {
+        let encoded = self.encode(ask, protocol, rng);
+        let is_taken = Message::decode(protocol, encoded.clone()).ok().and_then(|message| {
             let (engine, stream) = (&mut self.engine, &mut self.peers.get_mut(id)?.stream);
             if stream.is_none() {
+                let node = Node::decode(protocol, &encoded).ok()?;
                 *stream = engine
                     .open_ads_stream(node.try_into().ok()?, protocol, self.known.len() as u64, self.now)
                     .ok();
             }
-            request.map_or(Some(()), |request| {
-                engine.ads_mut().handle((*stream)?, &request, self.now).ok().map(drop)
-            })
+            match message {
+                Message::Request(request) => {
+                    _ = engine.ads_mut().handle((*stream)?, &request, self.now).ok()?
+                }
+                Message::UnknownType(_) => engine.ads_mut().ignore_request((*stream)?, self.now),
+            }
+            Some(())
         });
         if is_taken.is_none() {
             self.disconnect(id);

@@ -49,7 +49,7 @@ impl Entry {
         let ack_state = if self.frozen.is_some() {
             self.proxies.get(proxy)
         } else {
-            self.worst(proxy, registry, |_| true)
+            self.worst(&registry.proxy_streams(proxy), |_| true)
         }?;
         let state = if self.is_invalid() {
             State::Invalid
@@ -64,9 +64,12 @@ impl Entry {
     }
 
     /// The proxies that count and are not up to date.
-    pub(in crate::rollout::ledger) fn laggards(&self) -> impl Iterator<Item = (ProxyIndex, AckState)> {
-        let behind = (!self.is_invalid()).then(|| &self.proxies.all - &*self.up_to_date());
-        behind.into_iter().flatten().filter_map(|proxy| Some((proxy, self.proxies.get(proxy)?)))
+    pub(in crate::rollout::ledger) fn laggards(&self) -> Vec<(ProxyIndex, AckState)> {
+        if self.is_invalid() {
+            return Vec::new();
+        }
+        let behind = &self.proxies.all - &*self.up_to_date();
+        behind.iter().filter_map(|proxy| Some((proxy, self.proxies.get(proxy)?))).collect()
     }
 
     fn is_invalid(&self) -> bool {

@@ -3,10 +3,8 @@
 
 use std::{mem, sync::Arc};
 
-use roaring::RoaringBitmap;
-
 use super::{ProxyIndex, ProxyRegistry, Stream};
-use crate::rollout::ledger::StreamId;
+use crate::rollout::ledger::{ObjectSet, StreamId};
 
 #[derive(Default)]
 pub(super) struct Shared {
@@ -44,8 +42,8 @@ impl ProxyRegistry {
     }
 
     /// Call it after any change to the proxy's streams. Returns the objects for which it has to be counted again.
-    pub(in crate::rollout::ledger) fn review_instances(&mut self, proxy: ProxyIndex) -> RoaringBitmap {
-        let Some(before) = self.shared.remove(&proxy) else { return RoaringBitmap::new() };
+    pub(in crate::rollout::ledger) fn review_instances(&mut self, proxy: ProxyIndex) -> ObjectSet {
+        let Some(before) = self.shared.remove(&proxy) else { return ObjectSet::default() };
         let instances = before.instances.min(self.streams_with_name(proxy).count());
         let live = self.streams_with_name(proxy).filter(|stream| stream.live).count();
         let lacks_streams = instances > 1 && live < instances;
@@ -55,7 +53,7 @@ impl ProxyRegistry {
         let closed = self
             .streams_with_name(proxy)
             .filter(|stream| !stream.live && lacks_streams != before.lacks_streams);
-        closed.fold(RoaringBitmap::new(), |objects, stream| objects | &stream.objects)
+        closed.flat_map(|stream| stream.objects.iter()).collect()
     }
 
     pub(in crate::rollout::ledger) fn instances(&self, proxy: ProxyIndex) -> usize {

@@ -122,8 +122,7 @@ impl Session {
             } else if item.is_placeholder() {
                 self.assess_placeholder(catalog, item, &mut assessment);
             } else if !self.rejections.withholds(item) {
-                let awaited =
-                    || self.awaited(catalog, item).filter(|awaited| awaited.ty != ResourceType::Cluster);
+                let awaited = || item.fetched().filter(|awaited| self.awaits(catalog, item, awaited));
                 let missing = awaited().find(|awaited| self.wanted(catalog, awaited).is_none());
                 let arrived = self.channel(key.ty).has(item);
                 let in_effect = !self.warming.contains(key)

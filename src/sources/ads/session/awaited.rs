@@ -14,10 +14,13 @@ impl Session {
         catalog: &'a Catalog,
         item: &'a Item,
     ) -> impl Iterator<Item = &'a Key> {
-        item.references().iter().filter(move |key| {
-            self.asks_for(catalog, item, key)
-                && (!item.resource.works_without(key) || self.winner(catalog, key).is_some())
-        })
+        item.references().iter().filter(move |key| self.awaits(catalog, item, key))
+    }
+
+    /// Whether `key`, which `item` refers to, is among [`Session::awaited`].
+    pub(super) fn awaits(&self, catalog: &Catalog, item: &Item, key: &Key) -> bool {
+        self.asks_for(catalog, item, key)
+            && (!item.resource.works_without(key) || self.winner(catalog, key).is_some())
     }
 
     /// Whether the proxy may ask for `key` because `referrer` names it.

@@ -85,7 +85,7 @@ impl Session {
         for item in changed.iter().chain(&changed_by_holds) {
             self.refresh(catalog, item.key());
             self.mark_related_dirty(catalog, item.key());
-            for endpoints in item.references().iter().filter(|key| key.ty == ResourceType::Endpoints) {
+            for endpoints in item.fetched().filter(|key| key.ty == ResourceType::Endpoints) {
                 self.refresh(catalog, endpoints);
             }
             self.refresh_retained(catalog, item, MAX_DEPTH);

@@ -172,7 +172,7 @@ impl Session {
         }
         if assessment.lacking {
             self.evaluation.incomplete.insert(id, is_held_up);
-        } else {
+        } else if self.evaluation.incomplete.contains_key(&id) {
             self.evaluation.incomplete.remove(&id);
         }
         let is_complete = !assessment.lacking && !is_kept_back;

@@ -8,7 +8,7 @@ use std::{
 
 use kube::core::SelectorExt;
 
-use super::Session;
+use super::{Session, cache::LARGE};
 use crate::{
     rollout::ledger::ObjectId,
     sources::ads::{
@@ -44,6 +44,12 @@ pub(super) struct Choices {
 impl Choices {
     pub(super) fn is_starting(&self) -> bool {
         !self.starting.is_empty()
+    }
+
+    /// About how many resources the chosen generations have. Beyond [`LARGE`] objects, each counts as one.
+    pub(super) fn size(&self) -> usize {
+        let sizes = self.chosen.values().take(LARGE).map(|chosen| chosen.items.len());
+        sizes.sum::<usize>() + self.chosen.len().saturating_sub(LARGE)
     }
 
     pub(super) fn starts_earlier(&self, id: ObjectId) -> bool {

@@ -35,6 +35,10 @@ struct Plan {
     omits_protected: bool,
     /// The version of everything that the proxy would then have.
     version: Digest,
+    /// Identifies the bytes of the response's resources.
+    contents: Digest,
+    /// The names that a delta response removes.
+    removed: Vec<Arc<str>>,
 }
 
 /// The secrets that have to wait for a later response, after a NACK.
@@ -182,7 +186,20 @@ impl Session {
             }
         }
         plan.version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));
-        plan
+        self.summarize(ty, plan)
+    }
+
+    /// Adds what sending needs to know of all the changes, so that streams which share the plan need not go over them.
+    fn summarize(&self, ty: ResourceType, plan: Plan) -> Plan {
+        let items = || plan.changes.values().flatten();
+        let contents = match self.sends_full_state(ty) {
+            true if !items().any(|item| item.validates_clusters) => plan.version,
+            true => Digest(plan.version.0.wrapping_add(wire::sum(items()).0)),
+            false => wire::sum(items()),
+        };
+        let removed =
+            plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
+        Plan { contents, removed: removed.map(|(name, _)| name.clone()).collect(), ..plan }
     }
 
     fn is_clear_to_send(&mut self, catalog: &Catalog, ty: ResourceType, plan: &Plan, now: Instant) -> bool {
@@ -239,11 +256,7 @@ impl Session {
     ) -> Response {
         self.nonce.number += 1;
         let (number, version) = (self.nonce.number, plan.version);
-        let body = self.body(cache, ty, plan);
-        let removed =
-            plan.changes.iter().filter(|(_, item)| item.is_none() && self.protocol == Protocol::Delta);
-        let removed = removed.map(|(name, _)| name.clone()).collect();
-
+        let (body, removed) = (self.body(cache, ty, plan), plan.removed.clone());
         self.step((catalog, cache), 0, ("offer", ty, plan, number), |session| {
             session.offer(catalog, ty, plan, number);
         });
@@ -269,14 +282,7 @@ impl Session {
             };
             return Body::unshared(&items().into_iter().map(unique).collect::<Vec<_>>(), self.protocol);
         }
-        let is_plain = || !plan.changes.values().flatten().any(|item| item.validates_clusters);
-        let changes = || wire::sum(plan.changes.values().flatten());
-        let contents = match full_state {
-            true if is_plain() => plan.version,
-            true => Digest(plan.version.0.wrapping_add(changes().0)),
-            false => changes(),
-        };
-        let body = cache.bodies.get((self.node.namespace.clone(), self.protocol, ty, contents), items);
+        let body = cache.bodies.get((self.node.namespace.clone(), self.protocol, ty, plan.contents), items);
         if channel.acked_version.is_none() {
             cache.keep(&body);
         }

@@ -53,11 +53,8 @@ impl Session {
         earlier.all.splice(..0, last_stream.into_iter().flat_map(Channel::all_held).cloned());
         match interest {
             Interest::Change { versions, .. } => {
-                let is_declared = |item: &&Arc<Item>| {
-                    versions
-                        .get(&*item.key().name)
-                        .is_some_and(|version| Digest::parse(version) == item.digest)
-                };
+                let versions = versions.by_name();
+                let is_declared = |item: &&Arc<Item>| versions.get(&*item.key().name) == Some(&item.digest);
                 let expected = present.values().chain(earlier.draining.values()).filter(is_declared);
                 let is_expected = expected.count() == versions.len()
                     && (!ty.is_root() || present.values().all(|item| is_declared(&item)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Session, recognition::Running};
 use crate::{
-    model::resource::{Digest, Key, ResourceType},
+    model::resource::{Key, ResourceType},
     sources::ads::{
         catalog::Catalog,
         channel::Channel,
@@ -79,14 +79,14 @@ impl Session {
                 channel.declared = (declares && full_state && !is_as_before).then(|| version.clone());
                 names.iter().filter(|_| declares && !full_state).collect()
             }
-            Interest::Change { versions, .. } => versions.keys().collect(),
+            Interest::Change { versions, .. } => versions.by_name().into_keys().collect(),
         };
         let mut foreign = Vec::new();
         for name in brought {
             if channel.covers(name) && channel.held(name).is_none() {
-                let open = channel.open(&name.as_str().into());
+                let open = channel.open(&name.into());
                 (open.doubtful, open.foreign) = (true, true);
-                foreign.push(Key::new(ty, name.as_str()));
+                foreign.push(Key::new(ty, name));
             }
         }
         let names = channel.open.keys().cloned().collect();
@@ -132,9 +132,8 @@ fn is_declared_by(earlier: &Channel, interest: &Interest) -> bool {
             earlier.acked_version.is_some_and(|acked| acked.to_string() == *version)
         }
         Interest::Change { versions, .. } => {
-            let is_declared = |item: &Arc<Item>| {
-                versions.get(&*item.key().name).is_some_and(|version| Digest::parse(version) == item.digest)
-            };
+            let versions = versions.by_name();
+            let is_declared = |item: &Arc<Item>| versions.get(&*item.key().name) == Some(&item.digest);
             // Before its first ACK, a channel holds only assumptions about the proxy.
             earlier.acked_version.is_some()
                 && earlier.held.len() == versions.len()

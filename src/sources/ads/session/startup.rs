@@ -10,6 +10,8 @@ const OPENING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Stage {
+    /// The server has yet to read its first request. It counts meanwhile, however long that takes.
+    Queued,
     Opening,
     /// An Envoy that has asked for only one of clusters and listeners. It asks for listeners once
     /// its clusters are ready, and on reconnecting leaves out clusters while any is warming.
@@ -17,8 +19,7 @@ enum Stage {
     Introduced,
 }
 
-/// When the stream opened, and when its last request came. No cached step reads these, so they are left out of the
-/// hash.
+/// When the stream's first and last requests were read. No cached step reads these, so they are left out of the hash.
 #[derive(Clone, Copy)]
 pub(super) struct Moments {
     opened: Instant,
@@ -52,7 +53,7 @@ impl Startup {
             moments: Moments { opened: now, heard: now },
             // This is well below the patience, after which a new proxy that is still pending turns True to False.
             warm_up: patience * 2 / 3,
-            stage: Stage::Opening,
+            stage: Stage::Queued,
             resumed: false,
             has_unknown_config: false,
             was_interrupted: false,
@@ -62,6 +63,9 @@ impl Startup {
 
     pub(super) fn hear(&mut self, now: Instant) {
         self.moments.heard = now;
+        if self.stage == Stage::Queued {
+            (self.stage, self.moments.opened) = (Stage::Opening, now);
+        }
     }
 
     /// Returns true when the stream is first assumed to have made all its opening requests. `may_ask_more` is set for
@@ -84,12 +88,12 @@ impl Startup {
         match self.stage {
             Stage::Opening => Some(opened + OPENING),
             Stage::Warming => has_answered.then(|| (opened + self.warm_up).max(heard + OPENING)),
-            Stage::Introduced => None,
+            Stage::Queued | Stage::Introduced => None,
         }
     }
 
     pub(super) fn is_opening(&self) -> bool {
-        self.stage == Stage::Opening
+        matches!(self.stage, Stage::Queued | Stage::Opening)
     }
 
     pub(super) fn is_introduced(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::{
         catalog::Catalog,
         channel::{Channel, Traffic},
         request::{Interest, Request, StreamError},
-        subscription::Difference,
+        subscription::{Difference, Subscription},
     },
 };
 
@@ -23,28 +23,46 @@ impl Session {
         request: &Request,
         earlier: Option<&Self>,
     ) -> Result<usize, StreamError> {
-        let ty = request.ty;
+        let (ty, interest) = (request.ty, &request.interest);
         let channel = self.channel_mut(ty);
-        let first = channel.subscription.is_none();
-        let difference = channel.subscription.get_or_insert_default().update(ty, &request.interest, first)?;
-        if !first && difference.is_empty() {
+        let Some(subscription) = &mut channel.subscription else {
+            return self.open_channel(catalog, cache, request, earlier).map(|()| 0);
+        };
+        let difference = subscription.update(ty, interest, false)?;
+        if difference.is_empty() {
             return Ok(0);
         }
         let added_to_backlog = if channel.open.is_empty() { 0 } else { difference.added.len() };
         let mut size = difference.added.len() + difference.dropped.len();
-        if first || difference.wildcard_toggled {
-            size += self.choices.chosen.values().map(|chosen| chosen.items.len()).sum::<usize>();
+        if difference.wildcard_toggled {
+            size += self.choices.size();
         }
-        let earlier = earlier.filter(|_| first).map(|earlier| {
-            let mut channel = earlier.channel(ty).clone();
+        self.step((catalog, cache), size, ("subscribe", ty, &difference), |session| {
+            session.follow(catalog, ty, &difference, None);
+        });
+        Ok(added_to_backlog)
+    }
+
+    /// Handles a type's first request. Only the first stream to send these names has to read them.
+    fn open_channel(
+        &mut self,
+        catalog: &Catalog,
+        cache: &mut SessionCache,
+        Request { ty, interest, .. }: &Request,
+        earlier: Option<&Self>,
+    ) -> Result<(), StreamError> {
+        let earlier = earlier.map(|earlier| {
+            let mut channel = earlier.channel(*ty).clone();
             channel.swap_traffic(&mut Traffic::default());
             channel
         });
-        let opening = first.then_some((&request.interest, earlier.as_ref()));
-        self.step((catalog, cache), size, ("subscribe", ty, &difference, opening), |session| {
-            session.follow(catalog, ty, &difference, opening);
-        });
-        Ok(added_to_backlog)
+        let (size, opening) = (interest.size() + self.choices.size(), (interest, earlier.as_ref()));
+        self.step((catalog, cache), size, ("open channel", ty, opening), |session| {
+            let subscription = session.channel_mut(*ty).subscription.insert(Subscription::default());
+            let difference = subscription.update(*ty, interest, true)?;
+            session.follow(catalog, *ty, &difference, Some(opening));
+            Ok(())
+        })
     }
 
     /// `opening` is a type's first request, with that channel of the proxy's previous stream.

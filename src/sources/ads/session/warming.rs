@@ -9,13 +9,13 @@ use std::{
 use super::{Session, order::MAX_DEPTH};
 use crate::{
     model::resource::{Key, ResourceType},
-    sources::ads::{catalog::Catalog, item::Item},
+    sources::ads::{catalog::Catalog, item::Item, sharing::Shared},
 };
 
 #[derive(Clone, Default, Hash)]
 pub(super) struct Warming {
     /// They wait for something else from us.
-    keys: BTreeSet<Key>,
+    keys: Shared<BTreeSet<Key>>,
     /// The versions that go on serving meanwhile.
     replaced: BTreeMap<Key, Arc<Item>>,
 }
@@ -44,6 +44,9 @@ impl Warming {
 
 impl Session {
     pub(super) fn finish_warming(&mut self, catalog: &Catalog) {
+        if self.warming.keys.is_empty() && self.warming.replaced.is_empty() {
+            return;
+        }
         let Warming { mut keys, mut replaced } = mem::take(&mut self.warming);
         let in_effect = |key: &Key, with_clusters| self.is_in_effect(catalog, key, with_clusters, MAX_DEPTH);
         let warm: Vec<_> = keys.extract_if(.., |key| in_effect(key, false)).collect();

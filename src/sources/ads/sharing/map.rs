@@ -60,6 +60,10 @@ impl<K: Hash + Eq + Clone, V: Member<K>> SharedMap<K, V> {
         self.len
     }
 
+    pub(in crate::sources::ads) fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
     pub(in crate::sources::ads) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,

@@ -6,13 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DiscoveryRequest};
 use rollcall::{
     model::resource::{Key, Protocol, ResourceType},
     rollout::ledger::StreamId,
     sim,
     sim::{Ask, Fault, Proxy, Update},
-    sources::ads::request::{Message, StreamError},
+    sources::ads::request::StreamError,
 };
 
 use super::{
@@ -20,7 +19,7 @@ use super::{
     harm::Record,
     specs::{REFUSED_BY_NAME, REFUSED_NAMELESS},
 };
-use crate::engine::world::{BOTH, DRAIN_TIME, decode, monitor::Monitor};
+use crate::engine::world::{BOTH, DRAIN_TIME, decode, monitor::Monitor, request};
 
 /// Each proxy's namespace and zone.
 const HOMES: [(&str, &str); super::PROXIES] =
@@ -330,11 +329,7 @@ impl Sim {
             let node = Some(sim::node(namespace, &id, &[("zone", zone)])).try_into().unwrap();
             engine.open_ads_stream(node, proxy.protocol(), self.rng.u64(..), self.now).unwrap()
         });
-        let message: Message = match proxy.protocol() {
-            Protocol::StateOfTheWorld => DiscoveryRequest::from(ask).try_into().unwrap(),
-            Protocol::Delta => DeltaDiscoveryRequest::from(ask).try_into().unwrap(),
-        };
-        if let Err(refusal) = engine.ads_mut().handle(stream, &message.request.unwrap(), self.now) {
+        if let Err(refusal) = engine.ads_mut().handle(stream, &request(proxy.protocol(), ask), self.now) {
             assert_eq!(refusal, StreamError::CutOff);
             self.turn_away(index);
         }
