@@ -12,6 +12,7 @@ mod gateway;
 mod grace;
 pub mod history;
 mod last_good;
+mod missed;
 mod no_proxies;
 mod object_index;
 pub mod other_servers;
@@ -140,6 +141,8 @@ impl Engine {
         {
             // Across an outage, a restore followed by several edits looks the same as edits alone.
             self.ledger.distrust_earlier_generations(id);
+        } else if self.has_lost_true(id, &meta) {
+            self.ledger.reopen(id);
         }
         let restored = self.objects.get(id).and_then(|record| record.restored_version.as_ref());
         if restored.is_some() && restored == meta.resource_version.as_ref() {
@@ -159,6 +162,15 @@ impl Engine {
         self.ads.set_allow_empty(id, meta.allow_empty);
         self.objects.observe(id, meta, is_following);
         id
+    }
+
+    /// Whether a list after an outage shows no True on an `XdsConfig` that had one. After a restore, proxies that
+    /// connect may come with later config that this server never saw.
+    fn has_lost_true(&self, id: ObjectId, meta: &Meta) -> bool {
+        let is_written = meta.name.kind.source == Source::Ads && self.writes.is_some() && !meta.opted_out;
+        is_written
+            && meta.status.reason_at(meta.generation) != Some(Reason::UpToDate)
+            && self.objects.get(id).is_some_and(|it| it.is_relisted && it.reason() == Reason::UpToDate)
     }
 
     /// Whether the object's store has lost edits, or a deletion, that it showed earlier.

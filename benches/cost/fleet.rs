@@ -61,12 +61,17 @@ pub(crate) struct Fleet {
 impl Fleet {
     /// Connects them all at once.
     pub(crate) fn start(port: u16, world: World) -> Self {
+        Self::start_from(0, port, world)
+    }
+
+    /// Like [`Fleet::start`], with the number in the first proxy's id.
+    pub(crate) fn start_from(first: usize, port: u16, world: World) -> Self {
         let (record, stop) = (Arc::<Record>::default(), CancellationToken::new());
         let (shared, stopped, (reconnects, orders)) = (record.clone(), stop.clone(), watch::channel(0));
         let thread = thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
             runtime.block_on(async {
-                let proxies = (0..world.proxies).map(|index| Proxy::new(index, world));
+                let proxies = (0..world.proxies).map(|index| Proxy::new(first + index, world));
                 let proxies: JoinSet<_> =
                     proxies.map(|proxy| run(proxy, port, orders.clone(), shared.clone())).collect();
                 stopped.run_until_cancelled(proxies.join_all()).await;

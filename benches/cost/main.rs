@@ -36,12 +36,13 @@ use self::{
     workload::World,
 };
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "sotw",
     "delta",
     "clusters",
     "mesh",
     "reconnect",
+    "floor",
     "peer",
     "tenfold",
     "directory",
@@ -74,7 +75,12 @@ fn take_turns(report: &mut Report, contenders: &[Contender], world: World) -> Ve
     for _ in 0..TURNS {
         let api = Api::populated(world);
         for (contender, runs) in contenders.iter().zip(&mut runs) {
-            runs.push(Run::start(*contender, &api, world).measure());
+            let mut run = Run::start(*contender, &api, world);
+            let figures = run.measure();
+            runs.push(Figures {
+                second_fleet_cpu: if world.is_mesh { run.add_fleet() } else { 0.0 },
+                ..figures
+            });
         }
     }
     let middle = |(contender, mut runs): (&Contender, Vec<Figures>)| {
@@ -180,6 +186,9 @@ fn main() {
         if wants(part) && wants("reconnect") {
             mesh::reconnect(&mut report, protocol);
         }
+    }
+    if wants("floor") {
+        mesh::floor(&mut report);
     }
     if wants("directory") {
         directory::measure(&mut report);

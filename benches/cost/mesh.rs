@@ -27,6 +27,7 @@ pub(crate) const COMPARED: [Figure; 3] = [
 pub(crate) const CONTENDERS: [Contender; 2] = [Contender::Rollcall, Contender::Linear];
 /// How many of the neighbour's edits are timed in calm, and at least how many while the mesh reconnects.
 const EDITS: usize = 300;
+const PATCHES_AT_ONCE: usize = 16;
 const PAUSE: Duration = Duration::from_millis(30);
 
 pub(crate) fn compare(report: &mut Report, protocol: Protocol, with_peer: bool) -> Option<[Figures; 2]> {
@@ -36,7 +37,29 @@ pub(crate) fn compare(report: &mut Report, protocol: Protocol, with_peer: bool) 
         let figure = format!("Mesh: {figure}, {}", name(protocol));
         report.compare(&figure, unit, of(&ours), ("linear", of(&theirs)), Goal::AtMost(goal));
     }
+    let (figure, linear) =
+        (format!("Mesh: CPU for a second fleet, {}", name(protocol)), theirs.second_fleet_cpu);
+    report.compare(&figure, "ms", ours.second_fleet_cpu, ("linear", linear), Goal::AtMost(0.5));
     Some([ours, theirs])
+}
+
+/// The part of a first sync that goes to the API server, whatever the size of the fleet.
+pub(crate) fn floor(report: &mut Report) {
+    let (world, own) = (World { proxies: 1, ..World::mesh(Protocol::Delta) }, Usage(std::process::id()));
+    let api = Api::populated(world);
+    let one_proxy = millis(Run::start(Contender::Rollcall, &api, world).first_sync_cpu);
+    let (targets, mut status) = (world.targets(), api.status_of(&world.target(0)));
+    // The watcher of that run ends at the first of these.
+    status["proxies"] = "2/2".into();
+    api.patch_statuses(&targets, &status, PATCHES_AT_ONCE);
+    status["proxies"] = "3/3".into();
+    let before = own.cpu();
+    api.patch_statuses(&targets, &status, PATCHES_AT_ONCE);
+    let [one_proxy, bare] = [one_proxy, millis(own.cpu().saturating_sub(before))].map(rounded);
+    report.note(format!(
+        "The mesh's first sync with one proxy took {one_proxy} ms of CPU. A client that only patches each status \
+         once took {bare} ms."
+    ));
 }
 
 /// Times a small namespace's edits to their last ACK, in calm and while all of the mesh reconnects at once.

@@ -25,6 +25,8 @@ use crate::{
 
 /// `resource_names` in state-of-the-world, and `resource_names_subscribe` in delta.
 const NAMES: u32 = 3;
+/// Each unanswered push doubles the wait for the next, so more would take over a minute.
+const MAX_UNANSWERED: usize = 6;
 
 #[derive(Default)]
 struct Subscription {
@@ -131,8 +133,9 @@ impl Proxy {
         if self.sync.is_none() && all > 0 {
             // A state-of-the-world server may repeat the endpoints that have not changed.
             let may_be_all = !is_delta && response.resources == all;
-            // A server that is too busy to read an answer within a second repeats the edit before.
-            let is_edit = response.resources == 1 || self.world.team == NEIGHBOUR;
+            // A server that is too busy to read an answer within a second repeats the edits before.
+            let most = if self.world.team == NEIGHBOUR { MAX_UNANSWERED } else { 1 };
+            let is_edit = (1..=most).contains(&response.resources);
             assert!(may_be_all || (is_edit && (is_delta || ty == Endpoints)), "resources in a push");
             assert!(response.edit > self.edit, "a push without a new edit");
             self.edit = response.edit;

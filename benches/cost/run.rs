@@ -96,6 +96,8 @@ pub(crate) struct Figures {
     /// From the first connection until all had ACKed all.
     pub(crate) first_sync: f64,
     pub(crate) first_sync_cpu: f64,
+    /// For the first sync of as many proxies again, which turns no object True. Only a mesh has it.
+    pub(crate) second_fleet_cpu: f64,
 }
 
 pub(crate) struct Run<'a> {
@@ -106,7 +108,7 @@ pub(crate) struct Run<'a> {
     world: World,
     watcher: Option<Watcher>,
     first_sync: Duration,
-    first_sync_cpu: Duration,
+    pub(crate) first_sync_cpu: Duration,
 }
 
 impl<'a> Run<'a> {
@@ -133,6 +135,16 @@ impl<'a> Run<'a> {
         let before = server.cpu();
         sleep(KEEPALIVE);
         millis(server.cpu().saturating_sub(before)) / KEEPALIVE.as_secs_f64()
+    }
+
+    /// Milliseconds of CPU for the first sync of another fleet of the same size.
+    pub(crate) fn add_fleet(&self) -> f64 {
+        let server = Usage(self.process.id());
+        let before = server.cpu();
+        let fleet = Fleet::start_from(self.world.proxies, self.port, self.world);
+        fleet.await_acks(0, self.world.proxies);
+        server.await_rest();
+        millis(server.cpu().saturating_sub(before))
     }
 
     /// Edits one object after another.
@@ -172,6 +184,7 @@ impl<'a> Run<'a> {
             peak_mib: server.peak_mib(),
             first_sync: millis(self.first_sync),
             first_sync_cpu: millis(self.first_sync_cpu),
+            second_fleet_cpu: 0.0,
         };
         eprintln!("  {figures:.1?}");
         figures

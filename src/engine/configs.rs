@@ -49,6 +49,10 @@ impl Engine {
         }
         if let Some(record) = self.objects.get_mut(id) {
             record.validation = Some(Validation::new(&validated.errors, &[]));
+            record.note_seen(generation);
+            for kept in &kept {
+                record.note_seen(kept.generation);
+            }
             if !(kept.is_empty() || is_any_lost) {
                 record.kept = kept;
             }

@@ -12,7 +12,7 @@ use crate::{
         status::{Packed, Reason, Validation},
     },
     rollout::{
-        ledger::{ObjectId, ObjectSet},
+        ledger::{BitSet, ObjectId, ObjectSet},
         verdict::{Claim, Verdict},
     },
 };
@@ -32,6 +32,8 @@ pub struct Record {
     pub(super) references_stale: bool,
     /// Its generations as they were last handed out for storing.
     pub(super) kept: Vec<Kept>,
+    /// The numbers of the generations that the store has shown, or that were read from what is stored.
+    pub(super) seen: BitSet,
     /// The generation to which a restore took the object back. What was stored about that number may be out of date.
     pub(super) rewound_to: Option<i64>,
     /// The resource version whose status that restore brought back.
@@ -120,6 +122,7 @@ impl ObjectIndex {
             rejected_generation: None,
             references_stale: false,
             kept: Vec::new(),
+            seen: BitSet::default(),
             rewound_to: None,
             restored_version: None,
             is_relisted: false,

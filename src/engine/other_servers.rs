@@ -91,7 +91,7 @@ struct UncountedServer {
     /// How many proxies were on other servers at this server's last beat. Any that arrived later may have come from
     /// it.
     elsewhere: u64,
-    /// The census, if this server was running before we started.
+    /// The census, from before this server had seen us.
     at_least: u64,
     silence: Duration,
     /// Set once it has lapsed.
@@ -219,6 +219,16 @@ impl Servers {
             self.due = sent.at + SHORTEST_GAP;
         } else if self.uncounted.is_empty() {
             self.due = sent.at + READ_EVERY;
+        }
+    }
+
+    /// Takes the stored census. It is the only record of the proxies of a server that has yet to see us.
+    pub fn note_census(&mut self, census: u64) {
+        let is_unaware = |server: &&mut UncountedServer| {
+            server.abandon_at.is_none() && !server.entry.seen.contains(&self.settings.run)
+        };
+        for server in self.uncounted.values_mut().filter(is_unaware) {
+            server.at_least = server.at_least.max(census);
         }
     }
 

@@ -3,6 +3,7 @@
 //! The ledger knows nothing of xDS, Kubernetes or the clock. A source reports its streams and their [`AckState`] on
 //! each object, and then calls [`Ledger::advance`]. Changed objects and [`RolloutEvent`]s come out.
 
+mod barrier;
 mod bit_set;
 mod entry;
 pub mod fleet;
@@ -25,6 +26,7 @@ use std::{
 
 use ahash::HashMap;
 
+use self::{barrier::NewProxies, entry::Entry, registry::ProxyRegistry};
 pub use self::{
     bit_set::BitSet,
     object_set::ObjectSet,
@@ -32,7 +34,6 @@ pub use self::{
     streams::StreamState,
     tally::Tally,
 };
-use self::{entry::Entry, registry::ProxyRegistry};
 use super::reconnect::ReconnectBarrier;
 pub use crate::model::status::{Progress, Rejection};
 use crate::model::{source::Source, timers::Timers};
@@ -48,6 +49,7 @@ pub struct StreamId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     NewcomerCounts(StreamId),
+    NewProxiesCount,
     Overdue(ObjectId),
 }
 
@@ -58,6 +60,7 @@ pub struct Ledger {
     registry: ProxyRegistry,
     /// It holds up only the objects of the built-in server. Each other source waits for its own proxies.
     barrier: Option<ReconnectBarrier>,
+    new_proxies: NewProxies,
     timers: Timers<Timer>,
     /// Entries that `advance` has yet to look at.
     dirty: ObjectSet,
@@ -75,26 +78,13 @@ impl Ledger {
             last_id: 0,
             registry: ProxyRegistry::default(),
             barrier: None,
+            new_proxies: NewProxies::default(),
             timers: Timers::default(),
             dirty: ObjectSet::default(),
             changed: ObjectSet::default(),
             events: Vec::new(),
             errors: HashMap::default(),
         }
-    }
-
-    /// Publishes no count until this many proxies have connected and subscribed, or `--patience` has passed.
-    pub fn expect_proxies(&mut self, proxies: u64, now: Instant) {
-        self.expect_proxies_until(proxies, now + self.patience);
-    }
-
-    /// Like [`Ledger::expect_proxies`], with a given deadline. `u64::MAX` stands for an unknown number. It never
-    /// shortens a wait that is under way.
-    pub fn expect_proxies_until(&mut self, proxies: u64, until: Instant) {
-        let before = self.barrier.as_ref().filter(|before| before.expected > self.registry.introduced());
-        let barrier = ReconnectBarrier { expected: proxies, until };
-        self.barrier = Some(before.map_or(barrier, |before| before.max(barrier)));
-        self.dirty.extend(self.entries.keys().copied());
     }
 
     /// Adds an object. It is `Settling` until it has been observed and confirmed.
@@ -120,6 +110,11 @@ impl Ledger {
             entry.converged = true;
             entry.past.converge(entry.generation);
         });
+    }
+
+    /// Takes back that the present generation has converged, so that every proxy counts for it again.
+    pub fn reopen(&mut self, object: ObjectId) {
+        self.update(object, Entry::reopen);
     }
 
     /// Notes that every proxy has had that earlier generation or a later one.
@@ -299,9 +294,7 @@ impl Ledger {
     /// Applies all that was reported since the last call, and all timeouts that are due.
     pub fn advance(&mut self, now: Instant) {
         self.fire_timers(now);
-        if self.barrier.take_if(|barrier| barrier.is_over(self.registry.introduced(), now)).is_some() {
-            self.dirty.extend(self.entries.keys().copied());
-        }
+        self.review_barrier(now);
         self.changed |= &self.dirty;
         for object in mem::take(&mut self.dirty).iter() {
             let Some(entry) = self.entries.get_mut(&object) else { continue };
@@ -372,19 +365,11 @@ impl Ledger {
         self.registry.connected(source)
     }
 
-    /// Whether the wait for proxies after a start holds up the objects of this source.
-    pub fn awaits_reconnects(&self, source: Source) -> bool {
-        source == Source::Ads && self.barrier.is_some()
-    }
-
-    /// How many proxies a restart should wait for. `None` while this start still waits for its own.
-    pub fn census(&self) -> Option<u64> {
-        self.barrier.is_none().then(|| self.registry.len())
-    }
-
     fn fire_timers(&mut self, now: Instant) {
         while let Some((_, timer)) = self.timers.pop_due(now) {
             match timer {
+                // It only has `advance` called.
+                Timer::NewProxiesCount => {}
                 Timer::Overdue(object) => self.update(object, |entry, _| entry.overdue = true),
                 Timer::NewcomerCounts(stream) => {
                     self.registry.mature(stream);

@@ -54,7 +54,7 @@ impl From<StreamError> for Status {
                 Code::ResourceExhausted
             }
             StreamError::Malformed(_) => Code::Internal,
-            StreamError::CutOff => Code::Unavailable,
+            StreamError::CutOff | StreamError::TooManyPostponed => Code::Unavailable,
             StreamError::Certificate(_) => Code::Unauthenticated,
             StreamError::OtherNamespace { .. } => Code::PermissionDenied,
             _ => Code::InvalidArgument,

@@ -69,7 +69,7 @@ impl Cluster {
         settings: ads::Settings,
         identity: other_servers::Settings,
     ) {
-        let mut revisions = Revisions::new(self.client.clone(), &settings.root_namespace);
+        let mut revisions = Revisions::new(self.client.clone(), &settings.root_namespace, schema.clone());
         let census = Census::new(self.client.clone(), &settings.root_namespace);
         let load = async {
             if self.shared.sources.list() != [Source::Ads] {
@@ -78,10 +78,7 @@ impl Cluster {
             let outage = Outage::new("loading the stored generations and the number of proxies");
             loop {
                 let persisted = async {
-                    Ok(PersistedState {
-                        revisions: revisions.load(&schema).await?,
-                        proxies: census.load().await?,
-                    })
+                    Ok(PersistedState { revisions: revisions.load().await?, proxies: census.load().await? })
                 };
                 match outage.note(persisted.await) {
                     Some(persisted) => return persisted,
@@ -103,14 +100,14 @@ impl Cluster {
             self.shared.clone(),
             self.client.clone(),
             revisions.client(),
-            schema,
+            schema.clone(),
             settings.patience,
             persisted,
         )
         .run();
         let mut tasks = JoinSet::new();
         self.shared.update(|engine, _| engine.ads_mut().require_confirmation());
-        let checks = freshness::run(self.shared.clone(), self.client.clone());
+        let checks = freshness::run(self.shared.clone(), self.client.clone(), revisions.client(), schema);
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(checks).map(drop));
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(watch).map(drop));
         let services = services::run(self.shared.clone(), self.client.clone());

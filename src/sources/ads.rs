@@ -177,6 +177,7 @@ impl Server {
         let resolved = self.catalog.resolve(now);
         self.reconsider(&changed);
         self.follow_resolved(&resolved);
+        self.handle_postponed(ledger, now);
         self.evict(ledger, now);
         if let Some((until, _)) = self.earlier_run.take_if(|(until, is_shown)| *is_shown || now >= *until)
             && now < until

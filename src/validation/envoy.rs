@@ -22,6 +22,7 @@ mod schema;
 mod sensitive;
 mod sources;
 mod strictness;
+mod usual_files;
 mod well_known;
 mod wire;
 

@@ -74,7 +74,7 @@ impl Entry {
 
     pub(super) fn restart(&mut self, generation: i64, phase: Phase, registry: &ProxyRegistry) {
         (self.generation, self.phase) = (generation, phase);
-        (self.processed, self.converged, self.restarted) = (false, false, true);
+        (self.processed, self.restarted) = (false, true);
         self.streams.set_all_pending();
         self.unknown_reason = None;
         if phase != Phase::Served {
@@ -86,6 +86,11 @@ impl Entry {
         self.proxies.set_all_pending();
         self.timed.clear();
         self.new_acks = 0;
+        self.reopen(registry);
+    }
+
+    pub(super) fn reopen(&mut self, registry: &ProxyRegistry) {
+        self.converged = false;
         for stream in mem::take(&mut self.newcomers).iter() {
             self.recount(&registry.proxy_streams(registry.proxy_of(StreamId(stream))));
         }

@@ -240,6 +240,10 @@ impl ProxyRegistry {
         self.introduced.len() + self.further_instances(|stream| stream.introduced)
     }
 
+    pub(super) fn introduced_among(&self, proxies: &BitSet) -> u64 {
+        (proxies & &self.introduced).len()
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.census.len() + self.further_instances(|_| true)
     }

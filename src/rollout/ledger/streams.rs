@@ -58,11 +58,4 @@ impl Ledger {
     pub fn tally(&self, object: ObjectId) -> Option<&Tally> {
         Some(&self.entries.get(&object)?.streams)
     }
-
-    /// Stops waiting for a number of proxies, since their names are now known.
-    pub fn stop_expecting_proxies(&mut self) {
-        if let Some(barrier) = &mut self.barrier {
-            barrier.expected = 0;
-        }
-    }
 }

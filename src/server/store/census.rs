@@ -21,6 +21,7 @@ const ANNOTATION: &str = "rollcall.dev/proxies";
 const GATHER: Duration = Duration::from_millis(250);
 const WRITES: Quota = Quota::per_minute(NonZeroU32::new(4).unwrap()).allow_burst(NonZeroU32::new(5).unwrap());
 
+#[derive(Clone)]
 pub struct Census(Api<Lease>);
 
 impl Census {

@@ -1,4 +1,5 @@
-//! Checks the watch of `XdsConfig` objects against a fresh list, whenever a stream waits for that.
+//! Checks the watch of `XdsConfig` objects against a fresh list, and reads the stored generations that it has missed,
+//! whenever a stream waits for that.
 
 use std::{
     collections::HashMap,
@@ -9,7 +10,11 @@ use std::{
 use http::StatusCode;
 use kube::{Client, api::ListParams};
 
-use crate::{kubernetes, logging::Outage, model::object::XDS_CONFIG, server::shared_engine::SharedEngine};
+use super::revisions;
+use crate::{
+    kubernetes, logging::Outage, model::object::XDS_CONFIG, server::shared_engine::SharedEngine,
+    validation::envoy::Schema,
+};
 
 /// Lists are at least this far apart, and take at most a fifth of the time.
 const MIN_REST: Duration = Duration::from_millis(250);
@@ -19,7 +24,13 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 const PAGE: u32 = 2000;
 
 /// It never returns.
-pub async fn run(shared: Arc<SharedEngine>, client: Client) {
+pub async fn run(
+    shared: Arc<SharedEngine>,
+    client: Client,
+    revisions: revisions::Client,
+    schema: Arc<Schema>,
+) {
+    let reading = Outage::new("reading the generations that other servers stored");
     let outage = Outage::new("checking that the watch of XdsConfig objects is current");
     loop {
         shared.confirmation_wanted.notified().await;
@@ -30,6 +41,8 @@ pub async fn run(shared: Arc<SharedEngine>, client: Client) {
         };
         let began = Instant::now();
         let listed = outage.note(list(&client).await);
+        // Revisions that cannot be read must not keep a proxy from its config.
+        reading.note(revisions.recall_missed(&shared, &schema).await);
         let rest = MIN_REST.max(began.elapsed().min(Duration::from_secs(1)) * REST);
         let mut changes = shared.changes.subscribe();
         let caught_up = async {

@@ -7,6 +7,7 @@ mod queue;
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -39,6 +40,7 @@ type Outcome = (Job, Entries, anyhow::Result<()>);
 pub struct Revisions {
     cluster: kube::Client,
     client: Client,
+    schema: Arc<Schema>,
     /// It lacks the UIDs whose jobs are in flight.
     inventory: Inventory,
     queue: Queue,
@@ -48,8 +50,9 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    pub fn new(client: kube::Client, root_namespace: &str) -> Self {
+    pub fn new(client: kube::Client, root_namespace: &str, schema: Arc<Schema>) -> Self {
         Self {
+            schema,
             cluster: client.clone(),
             client: Client::new(client, root_namespace),
             inventory: Inventory::default(),
@@ -64,9 +67,9 @@ impl Revisions {
     }
 
     /// The stored generations of each object, by UID.
-    pub async fn load(&mut self, schema: &Schema) -> anyhow::Result<HashMap<String, Stored>> {
+    pub async fn load(&mut self) -> anyhow::Result<HashMap<String, Stored>> {
         let stored;
-        (stored, self.inventory) = self.client.read(schema, format::UID_LABEL).await?;
+        (stored, self.inventory) = self.client.read(&self.schema, format::UID_LABEL).await?;
         // A crash can leave parts with no revision, under a UID that the engine may never hear of.
         self.review_at = self.inventory.kept().values().any(Vec::is_empty).then(Instant::now);
         Ok(stored)
@@ -74,7 +77,8 @@ impl Revisions {
 
     /// Carries on from what other replicas have stored, or a restore or a deletion has left.
     pub async fn take_over(&mut self, shared: &SharedEngine) -> anyhow::Result<()> {
-        self.inventory = self.client.list(ListParams::default()).await?;
+        // The engine would otherwise have them deleted.
+        self.inventory = self.client.recall_missed(shared, &self.schema).await?;
         let stored = self.inventory.kept();
         let mut unknown = shared.update(|engine, _| engine.resume_keeping(&stored));
         // Objects that inherit content have to be in the queue before the deletions that wait for them.

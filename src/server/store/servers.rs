@@ -4,7 +4,10 @@ mod format;
 
 use std::{pin::pin, sync::Arc, time::Instant};
 
-use futures::{FutureExt, future::Fuse};
+use futures::{
+    FutureExt,
+    future::{Fuse, join},
+};
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
@@ -15,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::format::LEASE;
+use super::census::Census;
 use crate::{
     engine::other_servers::{Reading, Request, Servers, Settings},
     kubernetes,
@@ -40,6 +44,7 @@ pub fn run_of(replica_id: &str) -> &str {
 pub struct Registration {
     shared: Arc<SharedEngine>,
     api: Api<Lease>,
+    census: Census,
     servers: Servers,
     other_servers: watch::Sender<OtherServers>,
     /// What was last logged.
@@ -58,7 +63,9 @@ impl Registration {
         let servers = Servers::new(settings, Instant::now());
         shared.leadership.set_registered(false);
         shared.update(|engine, _| engine.set_exclusivity(servers.exclusivity()));
-        Self { shared, api: Api::namespaced(client, root_namespace), servers, other_servers, warning: None }
+        let (census, api) =
+            (Census::new(client.clone(), root_namespace), Api::namespaced(client, root_namespace));
+        Self { shared, api, census, servers, other_servers, warning: None }
     }
 
     /// Keeps our entry until `leave`, and then marks it.
@@ -76,14 +83,17 @@ impl Registration {
                 return;
             }
             if let Some(request) = request {
-                in_flight.set(send(self.api.clone(), request).fuse());
+                let census = (self.servers.has_uncounted() && !is_leaving).then(|| self.census.clone());
+                let read_census = async move { census?.load().await.ok() };
+                in_flight.set(join(send(self.api.clone(), request), read_census).fuse());
             }
             tokio::select! {
-                reading = &mut in_flight => {
+                (reading, census) = &mut in_flight => {
                     if is_leaving && reading.is_err() {
                         // The stop must not wait for the API server. The entry lapses instead.
                         return;
                     }
+                    self.servers.note_census(census.unwrap_or(0));
                     self.servers.handle(outage.note(reading), Instant::now());
                 }
                 () = leave.cancelled(), if !is_leaving => {

@@ -19,11 +19,14 @@ use crate::{
 /// so that it wins a name clash.
 pub(super) const FIRST_STAMP: u64 = 2;
 
+fn stored_stamp(marks: Marks) -> u64 {
+    u64::from(!marks.converged && (marks.held_up || !marks.accepted))
+}
+
 fn recall(history: &mut History, id: ObjectId, generations: Vec<(Content, Marks)>) {
     for (content, marks) in generations {
-        let stamp = u64::from(!marks.converged && (marks.held_up || !marks.accepted));
         let earlier = history.entries().last().map(|entry| &*entry.revision);
-        history.recall(Revision::new(id, content, earlier, stamp), marks);
+        history.recall(Revision::new(id, content, earlier, stored_stamp(marks)), marks);
     }
 }
 
@@ -54,6 +57,18 @@ impl Server {
             object.latest = Latest::Deleted;
             recall(&mut object.history, id, generations);
         });
+    }
+
+    /// Takes in earlier generations that another server stored after this one had read the object.
+    pub fn insert_missed(&mut self, id: ObjectId, generations: Vec<(Content, Marks)>) {
+        self.catalog.update(id, |object| {
+            let is_valid = object.valid().is_some();
+            for (content, marks) in generations {
+                object.history.insert(Revision::new(id, content, None, stored_stamp(marks)), marks, is_valid);
+            }
+        });
+        self.changed.insert(id);
+        self.marked.insert(id);
     }
 
     /// Notes that `replacement` has taken the name of the deleted object `id`. If `id` is still served, `replacement`

@@ -1,30 +1,50 @@
 //! Keeps a server whose watch lags from sending a proxy older config.
 //!
 //! A proxy that arrives with config that this server would not have sent may come from a server that has seen later
-//! edits. The proxy is not answered until the catalog is known to have every edit from before its stream opened.
+//! edits. Its requests are put aside until the catalog is known to have every edit from before its stream opened. Only
+//! then can the versions in them be recognized.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
-use super::Server;
-use crate::rollout::ledger::StreamId;
+use super::{
+    Server,
+    request::{MAX_MESSAGE, Request, StreamError},
+};
+use crate::rollout::ledger::{Ledger, StreamId};
+
+/// For each stream. A proxy that gets no answer sends one request of each type, and few others.
+const MAX_REQUESTS: usize = 64;
+const MAX_BYTES: usize = 2 * MAX_MESSAGE;
 
 #[derive(Default)]
 pub(super) struct Freshness {
     /// The catalog has every edit from before this.
     confirmed: Option<Instant>,
-    /// The waiting streams, ordered by when they opened.
-    waiting: BTreeSet<(Instant, StreamId)>,
+    /// The requests of the waiting streams, ordered by when those opened.
+    waiting: BTreeMap<(Instant, StreamId), Vec<Request>>,
 }
 
 impl Freshness {
-    pub(super) fn wait(&mut self, id: StreamId, opened: Instant) {
-        if self.confirmed < Some(opened) {
-            self.waiting.insert((opened, id));
+    pub(super) fn covers(&self, opened: Instant) -> bool {
+        self.confirmed >= Some(opened)
+    }
+
+    pub(super) fn postpone(
+        &mut self,
+        id: StreamId,
+        opened: Instant,
+        request: &Request,
+    ) -> Result<(), StreamError> {
+        let requests = self.waiting.entry((opened, id)).or_default();
+        requests.push(request.clone());
+        if requests.len() > MAX_REQUESTS || requests.iter().map(|it| it.bytes).sum::<usize>() > MAX_BYTES {
+            return Err(StreamError::TooManyPostponed);
         }
+        Ok(())
     }
 
     pub(super) fn is_waiting(&self, id: StreamId, opened: Instant) -> bool {
-        self.waiting.contains(&(opened, id))
+        self.waiting.contains_key(&(opened, id))
     }
 
     pub(super) fn forget(&mut self, id: StreamId, opened: Instant) {
@@ -45,11 +65,21 @@ impl Server {
 
     /// Notes that the catalog has every edit from before `as_of`.
     pub fn confirm(&mut self, as_of: Instant) {
-        let Some(freshness) = &mut self.streams.freshness else { return };
-        freshness.confirmed = freshness.confirmed.max(Some(as_of));
-        let ready: Vec<_> = freshness.waiting.extract_if(.., |(opened, _)| *opened <= as_of).collect();
-        for (_, id) in ready {
-            self.streams.mark_dirty(id);
+        if let Some(freshness) = &mut self.streams.freshness {
+            freshness.confirmed = freshness.confirmed.max(Some(as_of));
+        }
+    }
+
+    /// Handles the requests that need wait no longer. Call it once the streams have taken in the catalog's changes.
+    pub(super) fn handle_postponed(&mut self, ledger: &mut Ledger, now: Instant) {
+        while let Some(Freshness { confirmed, waiting }) = &mut self.streams.freshness
+            && let Some(first) = waiting.first_entry().filter(|first| Some(first.key().0) <= *confirmed)
+        {
+            let ((_, id), requests) = first.remove_entry();
+            if requests.iter().any(|request| self.handle(id, request, now).is_err()) {
+                self.streams.evicted.push(id);
+                self.close(ledger, id, now);
+            }
         }
     }
 }

@@ -14,10 +14,10 @@ use crate::model::resource::{Key, ResourceType};
 /// This many of the newest generations are always kept, because a proxy may be about to ACK any of them.
 const RECENT: usize = 8;
 /// The most generations that are stored.
-const MAX_KEPT: usize = 8;
+const MAX_KEPT: usize = 16;
 
-/// A generation older than the last converged one. It is kept because its listeners may be draining, or other
-/// draining listeners may use its clusters.
+/// A generation older than the last converged one. It is kept because its listeners may be draining, or because a
+/// draining listener or a proxy that was away may use its clusters.
 #[derive(Debug)]
 struct Retired {
     revision: Arc<Revision>,
@@ -64,15 +64,50 @@ impl History {
         self.push(entry);
     }
 
-    fn push(&mut self, entry: Entry) {
-        if let Some(before) = self.entries.last_mut() {
-            let (old, new) = (&before.revision, &entry.revision);
-            before.drains = replaces_listener(old, new);
-            before.has_dropped = before.drains
-                || old.selector != new.selector
-                || old.dropped_by(new).any(|item| item.key().ty.can_be_named());
+    /// Adds a stored generation that is older than the object's present one. With `is_last_present`, the present one is
+    /// the last entry.
+    pub(super) fn insert(&mut self, revision: Arc<Revision>, marks: Marks, is_last_present: bool) {
+        let entries = self.entries.iter().map(|entry| &entry.revision);
+        if self.retired().chain(entries).any(|known| known.identity() == revision.identity()) {
+            return;
         }
+        let older = self.entries.iter().take_while(|entry| entry.revision.generation < revision.generation);
+        let at = older.count().min(self.entries.len().saturating_sub(is_last_present.into()));
+        if marks.draining || (at == 0 && self.entries.first().is_some_and(|first| first.converged)) {
+            let at =
+                self.retired.partition_point(|retired| retired.revision.generation < revision.generation);
+            self.retired.insert(at, Retired { revision, until: None });
+            return self.limit_retired();
+        }
+        self.entries.insert(at, Entry::new(revision, marks));
+        self.note_successor(at);
+        self.note_successor(at.saturating_sub(1));
+        if marks.converged {
+            self.converge(at);
+        }
+    }
+
+    /// Notes what the entry after that position changed.
+    fn note_successor(&mut self, at: usize) {
+        let Some([before, next]) = self.entries.get_mut(at..=at + 1) else { return };
+        let (old, new) = (&before.revision, &next.revision);
+        before.drains = replaces_listener(old, new);
+        before.has_dropped = before.drains
+            || old.selector != new.selector
+            || old.dropped_by(new).any(|item| item.key().ty.can_be_named());
+    }
+
+    /// Drops the oldest, but those with listeners last. Nothing else shows what a draining listener uses.
+    fn limit_retired(&mut self) {
+        while self.retired.len() > MAX_KEPT / 2 {
+            let has_none = |it: &Retired| !it.revision.items.iter().any(|item| item.key().ty.drains());
+            self.retired.remove(self.retired[..MAX_KEPT / 4].iter().position(has_none).unwrap_or(0));
+        }
+    }
+
+    fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
+        self.note_successor(self.entries.len().saturating_sub(2));
         let kept = self.to_keep();
         let (recent, mut at) = (self.entries.len().saturating_sub(RECENT), 0..);
         // An extra reference means that some session's proxy has that generation or was sent it.
@@ -94,15 +129,14 @@ impl History {
         };
         let (first, mut was_refused) = (self.retired.len(), false);
         for old in older.into_iter().rev().filter(Entry::may_be_running) {
-            let is_used =
-                old.drains || (self.may_drain && old.has_dropped && has_lost_cluster(&old.revision));
+            let is_used = old.drains || (old.has_dropped && has_lost_cluster(&old.revision));
             // The proxies that rejected a generation drain the one before it.
             if is_used || was_refused {
                 was_refused = old.is_held_up();
                 self.retired.insert(first, Retired { revision: old.revision, until: None });
             }
         }
-        self.retired.drain(..self.retired.len().saturating_sub(MAX_KEPT / 2));
+        self.limit_retired();
         self.may_drain &= self.entries.len() > 1;
     }
 
@@ -165,16 +199,16 @@ impl History {
     }
 
     /// The positions of the entries that a restart needs: the last good one, the converged one, later ones that some
-    /// proxy runs, and earlier ones with dropped resources that others may still refer to.
+    /// proxy runs, and any with dropped resources that others may still refer to.
     fn to_keep(&self) -> BTreeSet<usize> {
         let Some(good) = self.good_position() else { return BTreeSet::new() };
         // Proxies that rejected a generation still have the resources of the one before it.
         let has_dropped = |at: usize| {
-            let next = &self.entries[at + 1];
-            self.entries[at].has_dropped || (next.is_held_up() && next.has_dropped)
+            let next = self.entries.get(at + 1);
+            self.entries[at].has_dropped || next.is_some_and(|next| next.is_held_up() && next.has_dropped)
         };
         let is_needed = |(at, entry): &(usize, &Entry)| {
-            if *at > good { entry.accepted } else { *at < good && entry.may_be_running() && has_dropped(*at) }
+            (*at > good && entry.accepted) || (*at != good && entry.may_be_running() && has_dropped(*at))
         };
         let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
         let room = MAX_KEPT - 2 - self.retired.len();

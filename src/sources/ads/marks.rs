@@ -74,9 +74,16 @@ impl Server {
 
     pub(super) fn note_selects(&mut self, id: ObjectId) {
         self.mark(id, |object| {
-            let is_waiting = object.selects_nobody();
-            let latest = object.history.entries_mut().last_mut().filter(|_| is_waiting);
-            latest.is_some_and(|latest| mem::take(&mut latest.selects_nobody))
+            let Some(selector) =
+                object.valid().filter(|_| object.selects_nobody()).map(|it| it.selector.clone())
+            else {
+                return false;
+            };
+            // The proxy may have had the earlier ones from another server.
+            for entry in object.history.entries_mut() {
+                entry.selects_nobody &= entry.revision.selector != selector;
+            }
+            true
         });
     }
 

@@ -64,6 +64,8 @@ pub enum StreamError {
     TooManyNames,
     #[error("the subscription has more than {MAX_MESSAGE} bytes of names")]
     LargeSubscription,
+    #[error("too many requests came while the server was checking that its config is current")]
+    TooManyPostponed,
     #[error("the server is at its limit of {0} streams: raise --max-streams")]
     TooManyStreams(usize),
     #[error("this server has lost the API server, and its config may be out of date: connect to another")]
@@ -164,16 +166,18 @@ fn scalar(value: Value) -> Option<String> {
 }
 
 /// One request.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Request {
     pub(super) ty: ResourceType,
     pub(super) nonce: String,
     /// Present in a NACK.
     pub(super) error: Option<Arc<str>>,
     pub(super) interest: Interest,
+    /// The length of its message, all of which it keeps in memory.
+    pub(super) bytes: usize,
 }
 
-#[derive(Debug, Hash)]
+#[derive(Clone, Debug, Hash)]
 pub(super) enum Interest {
     /// All that the proxy wants, and the last version that it accepted.
     Whole { names: Names, version: String },
@@ -211,6 +215,7 @@ pub enum Message {
 
 impl Message {
     pub fn decode(protocol: Protocol, message: Bytes) -> Result<Self, StreamError> {
+        let bytes = message.len();
         let (type_url, nonce, error, interest) = match protocol {
             Protocol::StateOfTheWorld => {
                 let request = wire::StateOfTheWorld::decode(message)?;
@@ -238,7 +243,7 @@ impl Message {
             said => said.into(),
         });
         Ok(match ResourceType::from_url(&type_url) {
-            Some(ty) => Self::Request(Request { ty, nonce, error, interest }),
+            Some(ty) => Self::Request(Request { ty, nonce, error, interest, bytes }),
             None => Self::UnknownType(type_url),
         })
     }

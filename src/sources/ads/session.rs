@@ -26,6 +26,7 @@ mod resume;
 mod startup;
 mod subscribe;
 mod validation;
+mod version_search;
 mod warming;
 
 use std::{
@@ -125,6 +126,17 @@ impl Session {
         let added_to_backlog = self.subscribe(catalog, cache, request, earlier)?;
         self.tick(catalog, now);
         Ok(added_to_backlog)
+    }
+
+    /// Notes that the proxy has config, and that its requests will be read later. It counts as starting until then.
+    pub(super) fn postpone(&mut self, catalog: &Catalog) {
+        self.note_resumed(catalog);
+        self.startup.queue();
+        self.mark_all_dirty(catalog);
+    }
+
+    pub(super) fn is_resumed(&self) -> bool {
+        self.startup.resumed
     }
 
     /// Notes a request that changes nothing else.

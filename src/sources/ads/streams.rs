@@ -212,6 +212,11 @@ impl Server {
         let Some(stream) = stream.filter(|stream| stream.expires.is_none()) else {
             return Err(StreamError::CutOff);
         };
+        let mut freshness = streams.freshness.as_mut().filter(|freshness| !freshness.covers(stream.opened));
+        if let Some(freshness) = freshness.take_if(|freshness| freshness.is_waiting(id, stream.opened)) {
+            return freshness.postpone(id, stream.opened, request).map(|()| 0);
+        }
+        let before = (is_first && freshness.is_some()).then(|| stream.session.clone());
         let added_to_backlog = stream.session.handle(
             &self.catalog,
             &mut streams.cache,
@@ -219,8 +224,12 @@ impl Server {
             earlier.map(|earlier| &earlier.session),
             now,
         )?;
-        if let Some(freshness) = streams.freshness.as_mut().filter(|_| stream.session.has_unknown_config()) {
-            freshness.wait(id, stream.opened);
+        if let Some((freshness, before)) =
+            freshness.zip(before).filter(|_| stream.session.has_unknown_config())
+        {
+            stream.session = before;
+            stream.session.postpone(&self.catalog);
+            freshness.postpone(id, stream.opened, request)?;
         }
         Ok(added_to_backlog)
     }
@@ -272,7 +281,7 @@ impl Server {
         }
     }
 
-    /// False once the server itself has closed the stream, which it does only while it is cut off.
+    /// False once the server itself has closed the stream, as it does while it is cut off.
     pub fn is_open(&self, id: StreamId) -> bool {
         self.streams.all.get(&id).is_some_and(|stream| stream.expires.is_none())
     }
@@ -411,6 +420,9 @@ impl Server {
             }
             if stream.expires.is_none() && stream.session.is_introduced() {
                 if !mem::replace(&mut stream.is_introduced, true) {
+                    if !stream.session.is_resumed() {
+                        ledger.note_new_proxy(id, now);
+                    }
                     ledger.introduce_stream(id);
                 }
                 if let Some(cut_off) =

@@ -313,12 +313,20 @@ fn a_proxy_counts_for_as_long_as_its_new_stream_waits_to_start() {
 
 #[test]
 fn after_a_start_no_count_is_published_until_the_proxies_are_back_or_patience_ends() {
-    for (returning, wait) in [(2, SECOND), (1, 30 * SECOND)] {
-        let mut world = World::new();
+    for (old, new, seconds) in [(2, 0, 1), (1, 0, 30), (1, 1, 11)] {
+        let (mut world, returning, wait) = (World::new(), old + new, seconds * SECOND);
+        world.put("x", &[cluster("c", 1)]);
+        let before = ["p0", "p1"].map(|id| world.join(id, Delta));
+        world.crash();
+        world.objects.clear();
         world.engine.ledger_mut().expect_proxies(2, world.now);
         world.put("x", &[cluster("c", 1)]);
-        for n in 0..returning {
-            world.join(&format!("p{n}"), Delta);
+        for peer in &before[..old] {
+            world.connect(*peer);
+        }
+        // A new pod makes up the number only once the old proxy has had time to come back.
+        for _ in 0..new {
+            world.join("new", Delta);
         }
         world.pass(wait.saturating_sub(Duration::from_millis(1)));
         world.expect("x", "1 Settling");

@@ -117,6 +117,13 @@ impl Sim {
         }
     }
 
+    /// Like [`Sim::note`], for what would take too long to format in every run.
+    fn explain(&self, event: impl FnOnce() -> String) {
+        if self.is_verbose {
+            println!("  {}", event());
+        }
+    }
+
     fn soon(&mut self, seconds: Range<u64>) -> Instant {
         self.now + Duration::from_millis(self.rng.u64(seconds.start * 1000..seconds.end * 1000))
     }

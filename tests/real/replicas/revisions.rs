@@ -36,7 +36,8 @@ fn the_revision_of_an_object_that_its_watch_never_shows_goes_when_the_object_has
     let (runtime, shared) =
         (Runtime::new().unwrap(), SharedEngine::new(Engine::new(ads::Settings::default(), None, true)));
     let access = Access { kubeconfig: Some(cluster.kubeconfig("server")), context: None };
-    let mut revisions = Revisions::new(runtime.block_on(access.client()).unwrap(), "rollcall-system");
+    let schema = rollcall::validation::envoy::Schema::load(&[]).unwrap().into();
+    let mut revisions = Revisions::new(runtime.block_on(access.client()).unwrap(), "rollcall-system", schema);
     runtime.block_on(revisions.take_over(&shared)).unwrap();
     runtime.spawn(async move { revisions.keep(&shared, &CancellationToken::new()).await });
     eventually("the end of the first revision", || cluster.revisions() == [2]);

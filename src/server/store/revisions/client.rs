@@ -22,7 +22,7 @@ use crate::{
     kubernetes,
     kubernetes::MANAGER,
     logging::describe,
-    server::store::Stored,
+    server::{shared_engine::SharedEngine, store::Stored},
     sources::ads::KeptGeneration,
     validation::envoy::Schema,
 };
@@ -49,6 +49,24 @@ impl Client {
             all.extend(self.read(schema, &format!("{UID_LABEL} in ({})", uids.join(","))).await?.0);
         }
         Ok(all)
+    }
+
+    /// Lists what is stored, and gives the engine the generations among it that it has missed.
+    pub(in crate::server::store) async fn recall_missed(
+        &self,
+        shared: &SharedEngine,
+        schema: &Schema,
+    ) -> anyhow::Result<Inventory> {
+        let inventory = self.list(ListParams::default()).await?;
+        let stored = inventory.kept();
+        let missed = shared.update(|engine, _| engine.missed(&stored));
+        let stored = self.read_of(schema, &missed).await?;
+        shared.update(|engine, _| {
+            for (uid, stored) in stored {
+                engine.recall_missed(&uid, stored.generations);
+            }
+        });
+        Ok(inventory)
     }
 
     /// The inventory leaves out revisions that cannot be read, so that they are written again.

@@ -11,7 +11,7 @@ use crate::engine::Kept;
 pub(super) type Entries = BTreeMap<String, Option<Outline>>;
 
 #[derive(Default)]
-pub(super) struct Inventory(HashMap<String, Entries>);
+pub(in crate::server::store) struct Inventory(HashMap<String, Entries>);
 
 impl Inventory {
     pub(super) fn note(&mut self, metadata: &ObjectMeta) {

@@ -19,7 +19,7 @@ fn check(name: &[u8]) -> Result<&str, StreamError> {
     str::from_utf8(name).map_err(|_| StreamError::Malformed("a resource name is not UTF-8".to_owned()))
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::sources::ads) struct Names {
     names: Vec<Bytes>,
     /// Without repeats, it equals that of a subscription to these names.
@@ -53,7 +53,7 @@ impl Hash for Names {
 }
 
 /// What a delta proxy says that it has.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::sources::ads) struct Versions {
     entries: Vec<wire::Version>,
     fingerprint: Fingerprint,

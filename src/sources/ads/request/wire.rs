@@ -49,7 +49,7 @@ pub(super) struct Delta {
 }
 
 /// An entry of `initial_resource_versions`.
-#[derive(prost::Message, Hash)]
+#[derive(Clone, prost::Message, Hash)]
 pub(super) struct Version {
     #[prost(bytes = "bytes", tag = "1")]
     pub(super) name: Bytes,

@@ -55,6 +55,10 @@ impl Session {
             .filter(|(_, open)| carried(open))
             .map(|(name, _)| Key::new(ty, name.clone()))
             .collect();
+        if ty == ResourceType::Listener && replaces_unknown {
+            // The response may have removed listeners that it never named.
+            self.start_unknown_drain(None);
+        }
         for key in keys {
             self.mark_holders_dirty(&key);
             let channel = self.channel_mut(ty);

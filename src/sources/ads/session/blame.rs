@@ -178,9 +178,10 @@ impl Session {
         };
         if channel.is_guessed {
             // The proxy may already run any of these, so holding one back on a mere suspicion could take it away.
-            // That is done only if a single edit is under way, and no proxy has accepted it.
+            // That is done only if a single edit is under way, no proxy has accepted it, and none has rejected a guess.
+            let has_bad_guess = sent.iter().any(|item| !is_current(item) && is_in(item, Entry::is_held_up));
             sent.retain(|item| is_current(item) && !is_in(item, |entry| entry.converged));
-            let is_only_edit = by_owner(sent.iter().copied()).len() == 1;
+            let is_only_edit = by_owner(sent.iter().copied()).len() == 1 && !has_bad_guess;
             sent.retain(|item| is_only_edit && !is_in(item, |entry| entry.accepted));
             return (current(sent), false);
         }

@@ -38,6 +38,7 @@ pub(super) struct Outstanding {
     /// The resources that outgoing versions still refer to.
     in_use: HashSet<Key>,
     in_drain: InDrain,
+    has_unknown_routing: bool,
 }
 
 impl Session {
@@ -66,7 +67,14 @@ impl Session {
         }
         outstanding.in_use.extend(self.warming.all_replaced().flat_map(|item| item.references()).cloned());
         self.startup.caught_up |= routing_known;
-        outstanding
+        Outstanding { has_unknown_routing: self.has_unknown_routing(catalog), ..outstanding }
+    }
+
+    /// Whether the proxy may be routing to any cluster. A later listener can put a table that it arrived with into use.
+    fn has_unknown_routing(&self, catalog: &Catalog) -> bool {
+        let is_unknown =
+            |key: Key| self.channel(Routes).open[&key.name].foreign && self.wanted(catalog, &key).is_some();
+        self.startup.has_unknown_routing() || self.open_keys(Routes).any(is_unknown)
     }
 
     /// The resources that stay in use until somebody edits something. These are the references of versions that go on
@@ -118,7 +126,7 @@ impl Session {
     /// be removed.
     pub(super) fn is_routing_stalled(&self, catalog: &Catalog) -> bool {
         let wanted = ROUTING.into_iter().flat_map(|ty| self.open_keys(ty));
-        self.startup.has_unknown_routing()
+        self.has_unknown_routing(catalog)
             && wanted
                 .filter_map(|key| self.wanted(catalog, &key))
                 .any(|item| matches!(self.wait_for_references(catalog, item), Some(Wait::Missing(_))))
@@ -320,7 +328,7 @@ impl Session {
     pub(super) fn may_remove(&self, catalog: &Catalog, key: &Key, outstanding: &Outstanding) -> bool {
         let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner);
         !(self.is_in_use(catalog, key, outstanding)
-            || (key.ty == Cluster && self.startup.has_unknown_routing())
+            || (key.ty == Cluster && outstanding.has_unknown_routing)
             || owners.any(|owner| {
                 self.evaluation.incomplete.contains_key(&catalog.replacement_of(owner).unwrap_or(owner))
             }))

@@ -1,25 +1,18 @@
 //! Which resources a reconnecting proxy runs, by the versions that it declares.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Session, order::Wait};
+use super::{Session, order::Wait, version_search, version_search::Candidates};
 use crate::{
     model::resource::{Digest, Key, Protocol, ResourceType},
     sources::ads::{
         catalog::{Catalog, CatalogEntry},
         channel::Channel,
-        item::{Item, Revision},
+        item::Item,
         request::Interest,
         wire,
     },
 };
-
-/// How many combinations of generations are tried to explain a version.
-const MAX_CHOICES: usize = 1024;
 
 type ByName = BTreeMap<Arc<str>, Arc<Item>>;
 
@@ -77,8 +70,7 @@ impl Session {
         }
     }
 
-    /// What has that version, if it is nothing at all, or differs from `present` only in that some objects are at
-    /// earlier generations. A version is a sum of digests, so the choices can be tried.
+    /// What has that version, if it is nothing at all, or a mix of `present` and of earlier generations.
     fn find_generations(
         &self,
         catalog: &Catalog,
@@ -89,68 +81,35 @@ impl Session {
         if version == Digest::default().to_string() {
             return Some(Vec::new());
         }
-        let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for item in present.values() {
-            by_owner.entry(item.owner).or_default().push(item.clone());
-        }
-        // By the version that they give: the objects that differ, each with what the proxy has of it.
-        let whole = wire::sum(present.values()).0;
-        let mut choices = BTreeMap::from([(whole, Vec::new())]);
-        for (id, object) in
-            catalog.objects_for(&self.node.namespace).filter_map(|id| Some((id, catalog.get(id)?)))
-        {
-            let own = by_owner.get(&Some(id)).map_or(&[][..], Vec::as_slice);
-            let mut options = self.possible_holdings(catalog, object, ty, own, present);
-            let mut seen = BTreeSet::from([wire::sum(own)]);
-            options.retain(|items| seen.insert(wire::sum(items)));
-            if options.is_empty() {
-                continue;
+        let candidates = |item: &Arc<Item>| {
+            let owner = item.owner.and_then(|owner| catalog.get(owner));
+            let is_new =
+                |object: &CatalogEntry| !object.has_converged() || object.history.retired().next().is_some();
+            Candidates {
+                present: Some(item.clone()),
+                earlier: Vec::new(),
+                may_lack: owner.is_none_or(is_new),
             }
-            // With too many, only those in which one object differs are added.
-            let others =
-                if choices.len() < MAX_CHOICES { choices.clone() } else { [(whole, Vec::new())].into() };
-            for items in options.into_iter().map(Rc::new) {
-                let change = wire::sum(&*items).0.wrapping_sub(wire::sum(own).0);
-                for (sum, differing) in &others {
-                    let extended = || [&differing[..], &[(id, items.clone())]].concat();
-                    choices.entry(sum.wrapping_add(change)).or_insert_with(extended);
+        };
+        let mut names: BTreeMap<_, _> =
+            present.iter().map(|(name, item)| (name.clone(), candidates(item))).collect();
+        for object in catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)) {
+            let entries = object.history.entries().iter().map(|entry| &entry.revision);
+            for revision in object.history.retired().chain(entries).filter(|it| self.is_selected_by(it)) {
+                let items = revision
+                    .items
+                    .iter()
+                    .filter(|item| item.key().ty == ty && self.is_subscribed(item.key()));
+                for item in items.filter_map(|item| self.resolve(catalog, item)) {
+                    names
+                        .entry(item.key().name.clone())
+                        .or_default()
+                        .earlier
+                        .push((revision.serial, item.clone()));
                 }
             }
         }
-        let differing = choices.get(&Digest::parse(version).0)?;
-        let current = present.values().filter(|item| differing.iter().all(|(id, _)| item.owner != Some(*id)));
-        Some(current.chain(differing.iter().flat_map(|(_, items)| items.iter())).cloned().collect())
-    }
-
-    /// What a proxy may have of an object in place of `own`: an earlier generation, nothing, or `own` and what an
-    /// earlier generation has left behind.
-    fn possible_holdings(
-        &self,
-        catalog: &Catalog,
-        object: &CatalogEntry,
-        ty: ResourceType,
-        own: &[Arc<Item>],
-        present: &ByName,
-    ) -> Vec<Vec<Arc<Item>>> {
-        let items_of = |revision: &Arc<Revision>| -> Vec<_> {
-            revision
-                .items
-                .iter()
-                .filter(|item| item.key().ty == ty && self.is_subscribed(item.key()))
-                .filter_map(|item| self.resolve(catalog, item))
-                .cloned()
-                .collect()
-        };
-        let entries = object.history.entries().iter().filter(|_| !object.has_converged());
-        let mut options = Vec::new();
-        for items in object.history.retired().chain(entries.map(|entry| &entry.revision)).rev().map(items_of)
-        {
-            let left = items.iter().filter(|item| !present.contains_key(&item.key().name));
-            options.push(left.chain(own).cloned().collect());
-            options.push(items);
-        }
-        options.extend((!object.has_converged()).then(Vec::new));
-        options
+        version_search::search(names.into_values(), Digest::parse(version))
     }
 
     /// The earlier versions that a state-of-the-world proxy would lose something by not being sent.
@@ -166,12 +125,13 @@ impl Session {
             // A response without a cluster removes it.
             None => matches!(ty, ResourceType::Cluster | ResourceType::Endpoints),
         };
-        earlier.all.iter().filter(is_needed).cloned().collect()
+        // The proxy keeps all of its listeners while one is blocked. A guess could take that one back.
+        earlier.all.iter().filter(|_| ty != ResourceType::Listener).filter(is_needed).cloned().collect()
     }
 
     /// Guesses again after an edit, for as long as the proxy has accepted no response that says what it runs.
     pub(super) fn renew_guesses(&mut self, catalog: &Catalog) {
-        for ty in [ResourceType::Cluster, ResourceType::Endpoints, ResourceType::Listener] {
+        for ty in [ResourceType::Cluster, ResourceType::Endpoints] {
             if !self.channel(ty).is_guessed {
                 continue;
             }

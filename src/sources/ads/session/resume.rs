@@ -1,10 +1,10 @@
 //! What a reconnecting proxy brings with it.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use super::{Session, recognition::Running};
 use crate::{
-    model::resource::{Key, ResourceType},
+    model::resource::{Key, Protocol, ResourceType},
     sources::ads::{
         catalog::Catalog,
         channel::Channel,
@@ -22,6 +22,13 @@ impl Session {
         self.rejections.succeed(&earlier.rejections);
         self.choices.succeed(&earlier.choices);
         self.drains.succeed(&earlier.drains);
+    }
+
+    /// Notes that the proxy has arrived with config.
+    pub(super) fn note_resumed(&mut self, catalog: &Catalog) {
+        if !mem::replace(&mut self.startup.resumed, true) {
+            self.plan_resumption(catalog);
+        }
     }
 
     /// Records what the proxy may have from an earlier stream, and returns those names. None of it counts as ACKed,
@@ -43,7 +50,13 @@ impl Session {
                 self.resume_drains(catalog);
                 self.recognize(catalog, ty, interest, earlier)
             }
-            _ => Running { items: Vec::new(), is_expected: true },
+            // A delta proxy whose listeners were all removed elsewhere declares nothing.
+            _ => {
+                let is_resumed = self.startup.resumed && self.protocol == Protocol::Delta;
+                let lacks_some =
+                    || self.channel(ty).is_wildcard() && !self.names_on_offer(catalog, ty).is_empty();
+                Running { items: Vec::new(), is_expected: !(is_resumed && lacks_some()) }
+            }
         };
         self.startup.has_unknown_config |= !running.is_expected;
         // What a proxy is assumed to have may be sent to it, and anybody can claim another's name and versions.

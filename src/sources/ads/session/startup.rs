@@ -10,7 +10,7 @@ const OPENING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Stage {
-    /// The server has yet to read its first request. It counts meanwhile, however long that takes.
+    /// The server has yet to read its opening requests. It counts meanwhile, however long that takes.
     Queued,
     Opening,
     /// An Envoy that has asked for only one of clusters and listeners. It asks for listeners once
@@ -65,6 +65,13 @@ impl Startup {
         self.moments.heard = now;
         if self.stage == Stage::Queued {
             (self.stage, self.moments.opened) = (Stage::Opening, now);
+        }
+    }
+
+    /// A stream that has made all its opening requests stays so.
+    pub(super) fn queue(&mut self) {
+        if self.stage != Stage::Introduced {
+            self.stage = Stage::Queued;
         }
     }
 

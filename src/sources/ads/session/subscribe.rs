@@ -73,9 +73,8 @@ impl Session {
         difference: &Difference,
         opening: Option<(&Interest, Option<&Channel>)>,
     ) {
-        if opening.is_some_and(|(interest, _)| interest.declares_config()) && !self.startup.resumed {
-            self.startup.resumed = true;
-            self.plan_resumption(catalog);
+        if opening.is_some_and(|(interest, _)| interest.declares_config()) {
+            self.note_resumed(catalog);
         }
         let channel = self.channel_mut(ty);
         let mut names = difference.dropped.clone();

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 use super::Session;
 use crate::{
     model::resource::{
-        Key,
+        Key, Protocol,
         ResourceType::{Cluster, Listener, Routes},
     },
     sources::ads::{catalog::Catalog, item::Item, wire},
@@ -88,18 +88,20 @@ impl Session {
             || channel.open.get(&key.name).is_some_and(|open| open.foreign)
     }
 
-    /// Whether the proxy's version of `key` names the cluster. For one that it arrived with, those that other proxies
-    /// have accepted are the best guess.
+    /// Whether each version of `key` that the proxy may have names the cluster. For one that it arrived with, those that
+    /// other proxies have accepted are the best guess, unless it has declared that it has none of them.
     fn is_known_to_name(&self, catalog: &Catalog, key: &Key, cluster: &Key) -> bool {
         let channel = self.channel(key.ty);
-        let sent = || channel.possible(&key.name).find(|sent| !sent.validates_clusters);
-        if let Some(known) = self.held(key).or_else(sent) {
-            return known.refers_to(cluster);
+        let sent = channel.possible(&key.name).filter(|sent| !sent.validates_clusters);
+        let mut known = self.held(key).into_iter().chain(sent).peekable();
+        if known.peek().is_some() {
+            return known.all(|known| known.refers_to(cluster));
         }
         let objects = catalog.claimants(&self.node.namespace, key).filter_map(|id| catalog.get(id));
         let proven = objects.flat_map(|object| object.history.entries()).filter(|entry| entry.is_proven());
         let mut versions = proven.filter_map(|entry| entry.revision.get(key)).peekable();
-        self.has_some_version(key)
+        self.protocol == Protocol::StateOfTheWorld
+            && self.has_some_version(key)
             && versions.peek().is_some()
             && versions.all(|version| version.refers_to(cluster))
     }

@@ -1,16 +1,20 @@
 //! The model API server: versioned objects with a log to watch, Leases, and what leaders store.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use rollcall::{
-    engine::{LastGoodUpdate, other_servers::Reading},
-    model::{object::Meta, status::Reason},
+    engine::{Kept, LastGoodUpdate, other_servers::Reading},
+    model::{generation::Content, object::Meta, status::Reason},
     replication::{
         election,
         election::{LEADER_LEASE, Record},
     },
     server::store::Stored,
-    sources::ads::KeptGeneration,
+    sources::ads::{KeptGeneration, Marks},
 };
 use serde_json::{Value, json};
 
@@ -192,6 +196,29 @@ impl Api {
                 lease.rsplit_once('-').is_some_and(|(_, end)| !end.starts_with('r')).then_some(lease),
             );
         }
+    }
+
+    pub(super) fn kept(&self) -> HashMap<String, Vec<Kept>> {
+        let kept =
+            |stored: &Stored| stored.generations.iter().map(|(it, marks)| Kept::of(it, *marks)).collect();
+        self.revisions.iter().map(|(uid, stored)| (uid.clone(), kept(stored))).collect()
+    }
+
+    pub(super) fn describe_stored(&self) -> String {
+        let generation = |(content, marks): &(Content, Marks)| {
+            let Marks { converged, accepted, held_up, draining } = *marks;
+            let marks = [(converged, "T"), (accepted, "a"), (held_up, "h"), (draining, "d")];
+            format!(
+                " {}{}",
+                content.generation,
+                marks.map(|(is_set, it)| if is_set { it } else { "" }).concat()
+            )
+        };
+        let object = |stored: &Stored| {
+            let generations: String = stored.generations.iter().map(generation).collect();
+            format!("{} {}:{generations}; ", stored.name.name, stored.uid)
+        };
+        format!("{}census {}", self.revisions.values().map(object).collect::<String>(), self.census)
     }
 
     pub(super) fn keep(

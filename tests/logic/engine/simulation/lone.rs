@@ -32,6 +32,7 @@ impl Process {
                     api.servers.extend(entry.map(|entry| (run, entry)));
                 }
             }
+            servers.note_census(if reaches_api { api.census } else { 0 });
             servers.handle(reaches_api.then(|| api.servers.clone()), now);
             self.engine.settle(now);
             if servers.deadline(now).is_none_or(|due| due > now) {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use rollcall::{
-    engine::{Engine, Kept, other_servers::Servers},
+    engine::{Engine, other_servers::Servers},
     model::{
         object::{Meta, XDS_CONFIG},
         resource::Digest,
@@ -172,8 +172,15 @@ impl Process {
     /// Compares the watch with a fresh list, if some stream waits for that.
     pub(super) fn check_freshness(&mut self, api: &Api, now: Instant) {
         if self.engine.ads().awaits_confirmation() && self.reaches(api, now) {
+            self.recall_missed(api);
             let listed = api.objects.iter().flatten().map(|it| (it.meta.uid.clone(), it.meta.generation));
             self.engine.finish_check(&self.engine.start_check(now), &listed.collect());
+        }
+    }
+
+    fn recall_missed(&mut self, api: &Api) {
+        for uid in self.engine.missed(&api.kept()) {
+            self.engine.recall_missed(&uid, api.revisions[&uid].generations.clone());
         }
     }
 
@@ -200,13 +207,8 @@ impl Process {
 
     pub(super) fn keep_state(&mut self, api: &mut Api, now: Instant) {
         if self.engine.take_relisted() || self.review_at.is_some_and(|at| at <= now) {
-            let stored = api.revisions.iter().map(|(uid, stored)| {
-                (
-                    uid.clone(),
-                    stored.generations.iter().map(|(content, marks)| Kept::of(content, *marks)).collect(),
-                )
-            });
-            let unknown = self.engine.resume_keeping(&stored.collect());
+            self.recall_missed(api);
+            let unknown = self.engine.resume_keeping(&api.kept());
             let exists = |uid: &String| api.objects.iter().flatten().any(|object| object.meta.uid == *uid);
             self.review_at = unknown.iter().any(exists).then(|| now + REVIEW_DELAY);
             return api.revisions.retain(|uid, _| !unknown.contains(uid) || exists(uid));
@@ -249,9 +251,19 @@ impl Sim {
             process.engine.close_ads_stream(stream, now);
         }
         process.check_freshness(&self.api, now);
+        let stored = self.is_verbose.then(|| self.api.describe_stored());
         if self.are_lone {
-            return self.tick_lone_server(slot);
+            self.tick_lone_server(slot);
+        } else {
+            self.tick_replica(slot);
         }
+        if stored.is_some_and(|stored| stored != self.api.describe_stored()) {
+            self.explain(|| format!("stored: {}", self.api.describe_stored()));
+        }
+    }
+
+    fn tick_replica(&mut self, slot: usize) {
+        let (now, process) = (self.now, self.slots[slot].as_mut().unwrap());
         let was_following = process.engine.is_following();
         if process.election.is_stale(now) {
             // It wakes to its old view before any news comes.

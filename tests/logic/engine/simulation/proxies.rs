@@ -7,7 +7,7 @@ use std::{
 };
 
 use rollcall::{
-    model::resource::{Key, Protocol, ResourceType},
+    model::resource::{Digest, Key, Protocol, ResourceType},
     rollout::ledger::StreamId,
     sim,
     sim::{Ask, Fault, Proxy, Update},
@@ -19,7 +19,7 @@ use super::{
     harm::Record,
     specs::{REFUSED_BY_NAME, REFUSED_NAMELESS},
 };
-use crate::engine::world::{BOTH, DRAIN_TIME, decode, monitor::Monitor, request};
+use crate::engine::world::{BOTH, DRAIN_TIME, decode, monitor::Monitor, names, request};
 
 /// Each proxy's namespace and zone.
 const HOMES: [(&str, &str); super::PROXIES] =
@@ -112,6 +112,12 @@ impl Member {
         self.proxy.protocol() == Protocol::Delta
             && self.proxy.all_running().any(|(key, _)| key.ty.is_root() && !is_declared(&key))
     }
+}
+
+/// Each name with the start of its content's digest.
+fn versioned_names(update: &Update) -> Vec<String> {
+    let digests = update.resources.iter().map(|(_, body)| Digest::of(body).to_string());
+    names(update).iter().zip(digests).map(|(name, digest)| format!("{name}@{}", &digest[..2])).collect()
 }
 
 impl Sim {
@@ -264,7 +270,8 @@ impl Sim {
         let id = process.id.clone();
         let is_unheard =
             !self.are_lone && self.slots.iter().flatten().any(|any| self.now < any.without_peers_until);
-        self.note(format_args!("p{index} connects to {id}"));
+        let protocol = self.fleet[index].proxy.protocol();
+        self.note(format_args!("p{index} connects to {id} ({protocol:?})"));
         if self.fleet[index].hides_something() {
             self.restart_proxy(index);
         }
@@ -375,7 +382,7 @@ impl Sim {
                             println!(
                                 "  p{index} <- {} {:?} removing {:?} {}",
                                 update.ty,
-                                crate::engine::world::names(&update),
+                                versioned_names(&update),
                                 update.removed,
                                 update.nonce
                             );

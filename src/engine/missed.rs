@@ -1,0 +1,39 @@
+//! Generations that this server never saw, because it started later or its watch was down. Another server may have
+//! served them, and may store them only after this one has read what is stored.
+
+use std::collections::HashMap;
+
+use super::{Engine, Kept, Record};
+use crate::{model::generation::Content, sources::ads::Marks};
+
+impl Record {
+    pub(super) fn note_seen(&mut self, generation: i64) {
+        self.seen.extend(u32::try_from(generation));
+    }
+
+    fn has_missed(&self, generation: i64) -> bool {
+        generation < self.meta.generation && u32::try_from(generation).is_ok_and(|it| !self.seen.contains(it))
+    }
+}
+
+impl Engine {
+    /// The UIDs of the objects that have a missed generation among `stored`.
+    pub fn missed(&self, stored: &HashMap<String, Vec<Kept>>) -> Vec<String> {
+        let has_missed = |(uid, stored): &(&String, &Vec<Kept>)| {
+            let record = self.objects.id_of(uid).and_then(|id| self.objects.get(id));
+            record.is_some_and(|record| stored.iter().any(|kept| record.has_missed(kept.generation)))
+        };
+        stored.iter().filter(has_missed).map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// Takes in those of an object's stored generations that were missed.
+    pub fn recall_missed(&mut self, uid: &str, mut stored: Vec<(Content, Marks)>) {
+        let Some(id) = self.objects.id_of(uid) else { return };
+        let Some(record) = self.objects.get_mut(id) else { return };
+        stored.retain(|(content, _)| record.has_missed(content.generation));
+        for (content, _) in &stored {
+            record.note_seen(content.generation);
+        }
+        self.ads.insert_missed(id, stored);
+    }
+}
