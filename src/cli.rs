@@ -83,6 +83,8 @@ pub fn main() -> ExitCode {
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
+    // kube's client takes the process's default.
+    _ = std::sync::Arc::unwrap_or_clone(crate::server::auth::tls::provider()).install_default();
     run(command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             eprintln!("error: {}", describe(&error));

@@ -215,8 +215,10 @@ impl Ledger {
         let proxy = self.registry.proxy_streams(proxy);
         for object in self.registry.objects_of(stream).iter() {
             // A proxy's only stream counts as before, and is named as disconnected only where it is behind.
-            let is_unchanged =
-                |entry: &Entry| proxy.streams.len() == 1 && entry.ack_state(stream) == Some(AckState::Acked);
+            let is_unchanged = |entry: &Entry| {
+                proxy.streams.len() == 1
+                    && (entry.streams.is_all_acked() || entry.ack_state(stream) == Some(AckState::Acked))
+            };
             if !self.entries.get(&object).is_some_and(is_unchanged) {
                 self.update(object, |entry, _| entry.recount(&proxy));
             }

@@ -1,6 +1,7 @@
 //! ADS on gRPC. A generated service would copy each response into a buffer that the stream then keeps, and
 //! a router would put every frame through six more boxes.
 
+pub mod accept_pace;
 mod admission;
 pub mod shedding;
 mod stream_task;

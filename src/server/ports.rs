@@ -1,9 +1,9 @@
 //! The server's ports, and what each of them serves.
 
-use std::{convert::Infallible, future::ready, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, Stream, TryStreamExt};
 use http::{Request, Response};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
@@ -15,10 +15,10 @@ use super::App;
 use crate::{
     model::proto::report::reporting_server,
     server::{
-        ads::{Ads, REQUEST_WINDOW},
+        ads::{Ads, REQUEST_WINDOW, accept_pace::paced},
         api::Api,
         auth,
-        auth::{ConnectionInfo, Guards, Listener, Permission, Port},
+        auth::{Connection, ConnectionInfo, Guards, Listener, Permission, Port},
         csds::Csds,
         gateway,
         grpc::{batching::Batching, framing::MAX_QUERY, reflection},
@@ -106,7 +106,7 @@ impl App {
         }
         self.tasks.spawn(serve_grpc(
             Server::builder(),
-            ports.grpc,
+            ports.grpc.incoming(),
             counted(guards.grpc.admit(services)),
             stop,
         ));
@@ -126,8 +126,10 @@ impl App {
         });
         let server = Server::builder().initial_stream_window_size(REQUEST_WINDOW);
         let server = self.shedding.max_age.into_iter().fold(server, Server::max_connection_age);
-        self.tasks
-            .spawn_on(serve_grpc(server, listener, routes, self.leave.clone()), &self.xds_workers.handle);
+        self.tasks.spawn_on(
+            serve_grpc(server, paced(listener.incoming()), routes, self.leave.clone()),
+            &self.xds_workers.handle,
+        );
     }
 
     /// The services are healthy from the end of `loading` until the server leaves.
@@ -170,8 +172,12 @@ fn counted(routes: Routes) -> Routes {
     auth::count_calls(routes.into_axum_router()).into()
 }
 
-async fn serve_grpc<S>(server: Server, listener: Listener, routes: S, end: CancellationToken)
-where
+async fn serve_grpc<S>(
+    server: Server,
+    connections: impl Stream<Item = io::Result<Connection>>,
+    routes: S,
+    end: CancellationToken,
+) where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
         + Clone
         + Send
@@ -181,10 +187,6 @@ where
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .serve_with_incoming_shutdown(
-            routes,
-            listener.incoming().map_ok(Batching::new),
-            end.cancelled_owned(),
-        );
+        .serve_with_incoming_shutdown(routes, connections.map_ok(Batching::new), end.cancelled_owned());
     _ = server.await.inspect_err(|error| tracing::error!(%error, "the gRPC server failed"));
 }

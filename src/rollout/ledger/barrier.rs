@@ -38,12 +38,11 @@ impl Ledger {
 
     /// Notes that the stream's proxy came with no config. Call it before [`Ledger::introduce_stream`].
     pub fn note_new_proxy(&mut self, stream: StreamId, now: Instant) {
-        let Some(proxy) = self.registry.find_proxy_of(stream).filter(|_| self.barrier.is_some()) else {
-            return;
-        };
+        let Some((proxy, barrier)) = self.registry.find_proxy_of(stream).zip(self.barrier) else { return };
         self.new_proxies.all.insert(proxy);
-        // By default that is twice the longest backoff of an Envoy from `rollcall bootstrap`.
-        let count_from = *self.new_proxies.count_from.get_or_insert(now + self.patience / 3);
+        // After a start with default flags, that is above the longest backoff of an Envoy from `rollcall bootstrap`.
+        let third = barrier.until.saturating_duration_since(now) / 3;
+        let count_from = *self.new_proxies.count_from.get_or_insert(now + third);
         self.timers.extend((now < count_from).then_some((count_from, Timer::NewProxiesCount)));
     }
 

@@ -17,11 +17,17 @@ const SPARE: usize = 4;
 pub struct BitSet {
     /// Each word that is not zero, after its number. They are sorted.
     words: Vec<(u32, u64)>,
+    /// The number of the last word, or 0. Having it here saves a lookup one miss of the CPU's cache in two.
+    last: u32,
     len: u64,
 }
 
 fn split(index: u32) -> (u32, u64) {
     (index / WORD, 1 << (index % WORD))
+}
+
+fn last_number(words: &[(u32, u64)]) -> u32 {
+    words.last().map_or(0, |(number, _)| *number)
 }
 
 impl BitSet {
@@ -58,6 +64,7 @@ impl BitSet {
             self.clear();
         } else if self.words[at].1 == 0 {
             self.words.remove(at);
+            self.last = last_number(&self.words);
         }
         true
     }
@@ -71,7 +78,7 @@ impl BitSet {
     }
 
     pub fn clear(&mut self) {
-        self.len = 0;
+        (self.last, self.len) = (0, 0);
         self.words.clear();
         self.words.shrink_to(SPARE);
     }
@@ -88,11 +95,11 @@ impl BitSet {
     }
 
     fn find(&self, number: u32) -> Result<usize, usize> {
-        let Some(&(last, _)) = self.words.last().filter(|(last, _)| *last >= number) else {
+        if self.words.is_empty() || number > self.last {
             return Err(self.words.len());
-        };
+        }
         // This is its place if no word after it is missing.
-        let guess = (self.words.len() - 1).saturating_sub((last - number) as usize);
+        let guess = (self.words.len() - 1).saturating_sub((self.last - number) as usize);
         if self.words[guess].0 == number {
             return Ok(guess);
         }
@@ -107,6 +114,7 @@ impl BitSet {
     fn word_mut(&mut self, number: u32) -> &mut u64 {
         let at = self.find(number).unwrap_or_else(|at| {
             self.words.insert(at, (number, 0));
+            self.last = self.last.max(number);
             at
         });
         &mut self.words[at].1
@@ -115,7 +123,11 @@ impl BitSet {
     fn masked(&self, mask: impl Fn(u32) -> u64) -> Self {
         let words = self.words.iter().map(|&(number, word)| (number, word & mask(number)));
         let words: Vec<_> = words.filter(|(_, word)| *word != 0).collect();
-        Self { len: words.iter().map(|(_, word)| u64::from(word.count_ones())).sum(), words }
+        Self {
+            len: words.iter().map(|(_, word)| u64::from(word.count_ones())).sum(),
+            last: last_number(&words),
+            words,
+        }
     }
 }
 

@@ -140,6 +140,12 @@ impl Entry {
             && matches!(ack_state, Some(AckState::Pending))
             && proxy.is_newcomer(stream)
             && self.proxies.get(proxy.index).is_none_or(|before| before.is_acked());
+        if is_newcomer && self.streams.all.insert(stream.0) {
+            // The count leaves it out, as it did before.
+            self.newcomers.insert(stream.0);
+            self.joined.insert(stream.0);
+            return;
+        }
         self.newcomers.set(stream.0, is_newcomer);
         if matches!(ack_state, Some(AckState::Blocked(_) | AckState::Rejected(_))) {
             self.past.fall_back();
@@ -202,9 +208,12 @@ impl Entry {
 
     /// The worst ACK state among the proxy's current streams, or else among its others.
     fn worst(&self, proxy: &ProxyStreams, counts: impl Fn(StreamId) -> bool) -> Option<AckState> {
-        let streams = proxy.streams.iter().filter(|stream| counts(stream.id));
-        let ack_states = streams.filter_map(|stream| Some((stream.is_current, self.ack_state(stream.id)?)));
-        ack_states.max().map(|(_, ack_state)| ack_state)
+        let worst_among = |is_current: bool| {
+            let streams =
+                proxy.streams.iter().filter(|stream| stream.is_current == is_current && counts(stream.id));
+            streams.filter_map(|stream| self.ack_state(stream.id)).max()
+        };
+        worst_among(true).or_else(|| worst_among(false))
     }
 
     pub(super) fn conclude(&mut self, whole: bool, now: Instant, mut notify: impl FnMut(RolloutEvent)) {

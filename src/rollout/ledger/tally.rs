@@ -30,6 +30,11 @@ impl Tally {
         self.all.contains(index).then(|| self.problems.get(&index).cloned().unwrap_or(AckState::Pending))
     }
 
+    /// Whether every index is `Acked`. Unlike [`Tally::get`], this reads no word of a set.
+    pub(super) fn is_all_acked(&self) -> bool {
+        self.acked.len() == self.all.len() && self.draining.is_empty()
+    }
+
     pub fn set(&mut self, index: u32, ack_state: Option<AckState>) {
         self.all.set(index, ack_state.is_some());
         self.acked.set(index, ack_state.as_ref().is_some_and(AckState::is_acked));

@@ -26,9 +26,11 @@ use crate::logging::describe;
 const POLL: Duration = Duration::from_millis(500);
 pub const H2: &[u8] = b"h2";
 
+#[expect(deprecated, reason = "it is the provider that kube is built with")]
 pub fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "it is the provider that kube is built with")]
-    Arc::new(ring::default_provider())
+    // A client offers the first. By default that is P-384, which takes ring far longer.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
 }
 
 pub fn server_name(text: &str) -> Result<ServerName<'static>, &'static str> {

@@ -167,8 +167,7 @@ impl Watch {
                 }
             }
             self.recall_missed().await;
-            let began = Instant::now();
-            self.commit();
+            let began = self.commit();
             if has_edits && !starting {
                 gather_until =
                     Instant::now() + (began.elapsed() * GATHER).clamp(GATHER_BOUNDS.0, GATHER_BOUNDS.1);
@@ -293,9 +292,10 @@ impl Watch {
         Ok(())
     }
 
-    fn commit(&mut self) {
+    /// Returns when the engine started on the edits, which is after any wait for its lock.
+    fn commit(&mut self) -> Instant {
         let persisted = self.persisted.take();
-        self.shared.update(|engine, now| {
+        let began = self.shared.update(|engine, now| {
             // The census may be a few seconds old, so a larger total in a stored status wins.
             let mut proxies = persisted.as_ref().map_or(0, |persisted| persisted.proxies);
             for change in self.edits.drain(..) {
@@ -324,8 +324,12 @@ impl Watch {
                     "loaded the cluster's objects"
                 );
             }
+            now
         });
-        self.shared.set_synced();
+        if persisted.is_some() {
+            self.shared.set_synced();
+        }
+        began
     }
 }
 

@@ -55,9 +55,11 @@ impl Open {
         }
     }
 
-    /// Notes a version that the proxy may have. Only each object's newest is kept, which bounds the list.
+    /// Notes a version that the proxy may have. Only each object's newest is kept, which bounds the list. One with
+    /// `validate_clusters` may be rejected, and so does not stand for the one before it.
     pub(super) fn suspect(&mut self, item: Arc<Item>) {
-        self.maybe.retain(|other| other.owner != item.owner);
+        self.maybe
+            .retain(|other| (other.owner, other.validates_clusters) != (item.owner, item.validates_clusters));
         self.maybe.push(item);
     }
 

@@ -14,7 +14,7 @@ use super::{
     ResourceStatus, Response, SOURCE, Server,
     freshness::Freshness,
     request::{Node, Request, StreamError},
-    session::{Report, Session, SessionCache},
+    session::{Session, SessionCache},
 };
 use crate::{
     model::{
@@ -35,6 +35,7 @@ struct Stream {
     /// The end of a closed stream's grace period. It is still evaluated until then, so that its proxy still counts.
     expires: Option<Instant>,
     deadline: Option<Instant>,
+    has_started: bool,
     /// The ledger has been told that the stream has made all its opening requests.
     is_introduced: bool,
 }
@@ -51,6 +52,8 @@ pub(super) struct Streams {
     timers: Timers<StreamId>,
     /// The streams whose ACK states or deadline may have changed.
     dirty: BTreeSet<StreamId>,
+    /// The streams that have just had their turn to start. By then, the end of a proxy's last stream has been seen.
+    started: Vec<StreamId>,
     /// The streams that may have something to send.
     ready: BTreeSet<StreamId>,
     /// The streams that the server has closed, and whose proxies have yet to be told.
@@ -166,7 +169,6 @@ impl Server {
         self.note_node(&node);
         let streams = &mut self.streams;
         let id = ledger.open_stream(SOURCE, &node.name, now);
-        ledger.count_instances(id);
         if let Some(cut_off) = &mut self.cut_off {
             // End the stream eventually, even if it is a new pod's that never gets all of its config.
             cut_off.evictions.set(now + self.settings.patience, id);
@@ -181,7 +183,14 @@ impl Server {
         siblings.push(id);
         streams.all.insert(
             id,
-            Box::new(Stream { session, opened: now, expires: None, deadline: None, is_introduced: false }),
+            Box::new(Stream {
+                session,
+                opened: now,
+                expires: None,
+                deadline: None,
+                has_started: false,
+                is_introduced: false,
+            }),
         );
         streams.live += 1;
         streams.mark_dirty(id);
@@ -212,6 +221,7 @@ impl Server {
         let Some(stream) = stream.filter(|stream| stream.expires.is_none()) else {
             return Err(StreamError::CutOff);
         };
+        streams.started.extend((!mem::replace(&mut stream.has_started, true)).then_some(id));
         let mut freshness = streams.freshness.as_mut().filter(|freshness| !freshness.covers(stream.opened));
         if let Some(freshness) = freshness.take_if(|freshness| freshness.is_waiting(id, stream.opened)) {
             return freshness.postpone(id, stream.opened, request).map(|()| 0);
@@ -392,6 +402,9 @@ impl Server {
     }
 
     pub(super) fn report(&mut self, ledger: &mut Ledger, now: Instant) {
+        for id in self.streams.started.drain(..) {
+            ledger.count_instances(id);
+        }
         while let Some(id) = self.streams.dirty.pop_first() {
             let Some(stream) = self.streams.all.get_mut(&id) else { continue };
             let reports = stream.session.evaluate(&self.catalog, &mut self.streams.cache, now);
@@ -400,10 +413,7 @@ impl Server {
             for report in &reports {
                 self.note_report(&proxy, report);
             }
-            let with_generation = |report: Report| {
-                Some((report.object, self.catalog.get(report.object)?.generation, report.ack_state))
-            };
-            ledger.report_all(id, reports.into_iter().filter_map(with_generation));
+            ledger.report_all(id, reports.into_iter().map(|it| (it.object, it.generation, it.ack_state)));
             let streams = &mut self.streams;
             let Some(stream) = streams.all.get_mut(&id) else { continue };
             if stream.session.falls_back() {

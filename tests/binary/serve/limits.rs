@@ -126,7 +126,7 @@ fn the_costliest_messages_within_the_limits_fit_under_the_cap() {
     let served = Served::start(&[], "");
     let (xds, grpc) = (connect(served.server.xds), connect(served.server.grpc));
     let extensions = field(2, &field(9, &[]).repeat(400_000));
-    assert_ends(call(&xds, WHOLE, framed(extensions)), Code::InvalidArgument, "no type_url");
+    assert_ends(call(&xds, WHOLE, framed(extensions)), Code::InvalidArgument, "no node id");
     assert_ends(
         call(&grpc, REPORT, framed(field(3, &[]).repeat(1_000_000))),
         Code::InvalidArgument,

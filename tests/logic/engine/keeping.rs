@@ -369,3 +369,29 @@ fn a_nack_that_names_nothing_takes_no_other_edit_from_a_proxy_whose_config_is_un
     world.expect("x", "3 UpToDate");
     world.expect("y", "3 UpToDate");
 }
+
+#[test]
+fn a_generation_that_was_stored_after_this_server_read_the_object_is_still_served() {
+    for protocol in BOTH {
+        let (mut world, proxy) = started(protocol);
+        apply(&mut world, "x", &[cluster("c", 1)]);
+        world.engine.publish(world.now, "");
+        let (uid, update) = world.engine.take_last_good_updates().pop_first().unwrap();
+        let stored: Vec<_> =
+            update.generations.iter().map(rollcall::sources::ads::KeptGeneration::to_past).collect();
+        let outline = HashMap::from([(uid.clone(), update.generations.iter().map(Into::into).collect())]);
+
+        world.crash();
+        world.engine.ads_mut().require_confirmation();
+        world.put_invalid("x");
+        world.connect(proxy);
+        world.run();
+        assert_eq!(world.engine.missed(&outline), [&*uid]);
+        world.engine.recall_missed(&uid, stored);
+        assert!(world.engine.missed(&outline).is_empty());
+        assert!(world.engine.finish_check(&world.engine.start_check(world.now), &HashMap::from([(uid, 2)])));
+        world.pass(2 * SECOND);
+        let new = world.join("new", protocol);
+        assert!(world.runs(proxy, &cluster("c", 1)) && world.runs(new, &cluster("c", 1)));
+    }
+}

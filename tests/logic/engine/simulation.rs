@@ -203,6 +203,17 @@ fn every_promise_holds_under_faults() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// Each of these once found a fault. A change to the model gives them other runs.
+#[test]
+fn seeds_that_found_faults_pass() {
+    for seed in [
+        1995, 3438, 3973, 4076, 4535, 7845, 10675, 11402, 11428, 11551, 12896, 13401, 14043, 15983, 16416,
+        18248, 19210, 3607,
+    ] {
+        assert_eq!(Sim::new(seed, None, false).run().err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_run_each_time() {
     for seed in 0..10 {

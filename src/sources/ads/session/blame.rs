@@ -66,7 +66,12 @@ impl Session {
                     channel.disprove(name);
                 }
             }
-            let generation = self.offered(catalog, id).map(|offered| offered.identity());
+            let offered = self.offered(catalog, id);
+            let generation = offered.map(|offered| offered.identity());
+            // A NACK of what a suspect fell back to says nothing of the generation on offer.
+            let is_fallback = self.rejections.is_suspect(id)
+                && offered.is_some_and(|offered| !refused.iter().any(|item| offered.contains(item)))
+                && !refused.is_empty();
             let wasted = self.rejections.turns.get(&id).and_then(|turns| turns.checked_sub(FREE_TURNS));
             let cause = Cause::Suspect {
                 ty,
@@ -86,7 +91,7 @@ impl Session {
                 }
                 // The fallback generation was rejected too. Keep showing the first error.
                 Cause::Rejected { .. } => None,
-                Cause::Suspect { .. } => certain.then_some(1),
+                Cause::Suspect { .. } => (certain && !is_fallback).then_some(1),
             };
             if let Some(attempts) = attempts {
                 let earlier = match &hold.cause {

@@ -25,6 +25,7 @@ use crate::{
 #[derive(Clone, PartialEq, Hash)]
 pub(in crate::sources::ads) struct Report {
     pub(in crate::sources::ads) object: ObjectId,
+    pub(in crate::sources::ads) generation: i64,
     pub(in crate::sources::ads) ack_state: Option<AckState>,
     /// The serial of a generation that has not converged, and that the proxy has accepted whole.
     pub(in crate::sources::ads) accepted: Option<u64>,
@@ -202,6 +203,7 @@ impl Session {
             (ack_state == Some(AckState::Pending)).then(|| self.earlier_generation(catalog, id, object));
         Report {
             object: id,
+            generation: object.generation,
             ack_state: earlier.flatten().map(|has| AckState::Earlier(Reverse(has))).or(ack_state),
             accepted,
             held_up: held_up.map(|revision| revision.serial),

@@ -148,6 +148,7 @@ impl Sim {
             let noticed = self.soon(0..45);
             if let Some(process) = &mut self.slots[slot] {
                 process.cursor = None;
+                process.has_lost_edits = process.is_loaded;
                 process.watch_stalled_until = noticed;
                 process.unrecorded_until = self.api.down_until + TIME_TO_RECORD;
             }

@@ -54,6 +54,10 @@ impl Sim {
     }
 
     pub(super) fn note_acceptance(&mut self, index: usize) {
+        // A server that has yet to notice a restore still serves the edits that were lost.
+        if self.slots.iter().flatten().any(|process| process.has_lost_edits) {
+            return;
+        }
         let member = &mut self.fleet[index];
         let Some(process) = member.quiet_slot().and_then(|slot| self.slots[slot].as_ref()) else { return };
         let before = member.monitor.accepted;

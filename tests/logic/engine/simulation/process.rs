@@ -47,6 +47,8 @@ pub(super) struct Process {
     /// Its place in the log; `None` if it has to list.
     pub(super) cursor: Option<usize>,
     pub(super) is_loaded: bool,
+    /// It has not listed the objects since etcd was restored.
+    pub(super) has_lost_edits: bool,
     /// For a server that is no replica, once it has loaded.
     pub(super) servers: Option<Servers>,
     joined: Option<Instant>,
@@ -86,6 +88,7 @@ impl Process {
             rewound: BTreeSet::new(),
             cursor: None,
             is_loaded: false,
+            has_lost_edits: false,
             servers: None,
             joined: None,
             renewed: now,
@@ -138,6 +141,7 @@ impl Process {
 
     pub(super) fn list(&mut self, api: &Api, now: Instant) {
         let is_first = !mem::replace(&mut self.is_loaded, true);
+        self.has_lost_edits = false;
         self.engine.start_listing(&XDS_CONFIG);
         for object in api.objects.iter().flatten() {
             let Meta { uid, generation, .. } = &object.meta;
