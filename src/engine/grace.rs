@@ -62,7 +62,7 @@ impl Engine {
         }
     }
 
-    fn stop_serving(&mut self, id: ObjectId) {
+    pub(super) fn stop_serving(&mut self, id: ObjectId) {
         let generation = self.objects.get(id).map_or(0, |record| record.meta.generation);
         self.change_config(id, generation, None);
     }

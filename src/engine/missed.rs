@@ -1,10 +1,14 @@
 //! Generations that this server never saw, because it started later or its watch was down. Another server may have
 //! served them, and may store them only after this one has read what is stored.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use super::{Engine, Kept, Record};
-use crate::{model::generation::Content, sources::ads::Marks};
+use crate::{
+    model::{generation::Content, object::Meta},
+    sources::ads::{Marks, Past},
+    validation::xdsconfig::Validated,
+};
 
 impl Record {
     pub(super) fn note_seen(&mut self, generation: i64) {
@@ -21,9 +25,27 @@ impl Engine {
     pub fn missed(&self, stored: &HashMap<String, Vec<Kept>>) -> Vec<String> {
         let has_missed = |(uid, stored): &(&String, &Vec<Kept>)| {
             let record = self.objects.id_of(uid).and_then(|id| self.objects.get(id));
-            record.is_some_and(|record| stored.iter().any(|kept| record.has_missed(kept.generation)))
+            match record {
+                Some(record) => stored.iter().any(|kept| record.has_missed(kept.generation)),
+                // Only a deleted object has nothing but draining generations.
+                None => !stored.is_empty() && stored.iter().all(|kept| kept.marks.draining),
+            }
         };
         stored.iter().filter(has_missed).map(|(uid, _)| uid.clone()).collect()
+    }
+
+    pub fn knows(&self, uid: &str) -> bool {
+        self.objects.id_of(uid).is_some()
+    }
+
+    /// Takes in an object that was created and deleted unseen. It is never served, so it gets no grace period.
+    pub fn recall_deleted(&mut self, meta: Meta, validated: Validated, past: Past, now: Instant) {
+        let uid = meta.uid.clone();
+        self.put_config(meta, validated, past, now);
+        if let Some(id) = self.objects.id_of(&uid) {
+            self.mark_deleted(id);
+            self.stop_serving(id);
+        }
     }
 
     /// Takes in those of an object's stored generations that were missed.

@@ -86,7 +86,7 @@ fn an_edit_during_a_restart_is_not_true_until_everybody_is_back() {
     server.ask("wait xds/doomed --for delete --timeout 60s").ok();
     assert_eq!(envoys[1].request(), "new");
     assert!(!envoys[1].has_cluster("c1") && !envoys[1].has_cluster("doomed"));
-    eventually("just the last good revision", || cluster.revisions() == [2]);
+    eventually("the last good revision, and the one that had c1", || cluster.revisions() == [1, 2]);
 }
 
 #[test]

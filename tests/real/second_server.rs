@@ -92,12 +92,11 @@ fn replicas_wait_for_the_proxies_of_a_lone_server_that_dies_beside_them() {
     let (cluster, runtime) = (Cluster::start(), Runtime::new().unwrap());
     let _runtime = runtime.enter();
     cluster.apply_roles(include_str!("../../docs/reference/replicas.md"));
-    let proxy = |server: &Server| {
-        let address = ([127, 0, 0, 1], server.xds).into();
-        Client::start(address, sim::node("default", "web-1", &[]), Proxy::new(Protocol::Delta))
+    let connect = |server: &Server, proxy: Proxy| {
+        Client::start(([127, 0, 0, 1], server.xds).into(), sim::node("default", "web-1", &[]), proxy)
     };
     let mut lone = cluster.serve("");
-    let before = proxy(&lone);
+    let before = connect(&lone, Proxy::new(Protocol::Delta));
     cluster.apply(shop("first"));
     cluster.await_verdict("xds/shop", "1 UpToDate: 1/1");
 
@@ -110,8 +109,9 @@ fn replicas_wait_for_the_proxies_of_a_lone_server_that_dies_beside_them() {
     cluster.await_verdict("xds/shop", &format!("2 {SHARED}"));
 
     lone.process.kill();
+    let with_config = std::mem::replace(&mut *before.proxy(), Proxy::new(Protocol::Delta));
     drop(before);
     cluster.await_verdict("xds/shop", "2 Settling: Another server has gone silent");
-    let _after = proxy(&replica);
+    let _after = connect(&replica, with_config);
     cluster.await_verdict("xds/shop", "2 UpToDate: 1/1");
 }

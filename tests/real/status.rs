@@ -131,7 +131,8 @@ fn with_status_off_nothing_is_written_and_clean_leaves_no_condition() {
     cluster.apply(object("shop", &[config::cluster("d", 1)]));
     server.ask("wait xds/shop --timeout 60s").ok();
     assert!(envoy.has_cluster("d"));
-    eventually("the last good generation to be stored all the same", || cluster.revisions() == [2]);
+    // The first stays for the drain time, since it had a cluster that the second lacks.
+    eventually("the last good generation to be stored all the same", || cluster.revisions() == [1, 2]);
     cluster.run("wait xds/shop --timeout 1s").fails(4, "PILOT_ENABLE_STATUS=true");
     assert_eq!(cluster.status_writes(), writes);
     assert_eq!(server.process.log().matches("PILOT_ENABLE_STATUS=true").count(), 1);

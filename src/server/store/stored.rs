@@ -1,6 +1,9 @@
 //! An object's generations as they were read back, from a cluster or a state directory.
 
+use std::time::Instant;
+
 use crate::{
+    engine::Engine,
     model::{
         generation::{Content, Generation},
         object::{Meta, Name},
@@ -45,6 +48,15 @@ impl Stored {
             content.selector = compiled.selector;
         }
         content.into()
+    }
+
+    /// Gives the engine an object that [`Engine::missed`] has named.
+    pub fn recall(self, engine: &mut Engine, now: Instant) {
+        if engine.knows(&self.uid) {
+            return engine.recall_missed(&self.uid, self.generations);
+        }
+        let (meta, validated, past) = self.into_object();
+        engine.recall_deleted(meta, validated, past, now);
     }
 
     pub fn into_past(self) -> Past {

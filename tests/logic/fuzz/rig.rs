@@ -183,7 +183,7 @@ impl Rig {
             }
             match message {
                 Message::Request(request) => {
-                    _ = engine.ads_mut().handle((*stream)?, &request, self.now).ok()?
+                    _ = engine.ads_mut().handle((*stream)?, &request, self.now).ok()?;
                 }
                 Message::UnknownType(_) => engine.ads_mut().ignore_request((*stream)?, self.now),
             }

@@ -61,11 +61,7 @@ impl Client {
         let stored = inventory.kept();
         let missed = shared.update(|engine, _| engine.missed(&stored));
         let stored = self.read_of(schema, &missed).await?;
-        shared.update(|engine, _| {
-            for (uid, stored) in stored {
-                engine.recall_missed(&uid, stored.generations);
-            }
-        });
+        shared.update(|engine, now| stored.into_values().for_each(|stored| stored.recall(engine, now)));
         Ok(inventory)
     }
 

@@ -176,15 +176,16 @@ impl Process {
     /// Compares the watch with a fresh list, if some stream waits for that.
     pub(super) fn check_freshness(&mut self, api: &Api, now: Instant) {
         if self.engine.ads().awaits_confirmation() && self.reaches(api, now) {
-            self.recall_missed(api);
+            self.recall_missed(api, now);
             let listed = api.objects.iter().flatten().map(|it| (it.meta.uid.clone(), it.meta.generation));
             self.engine.finish_check(&self.engine.start_check(now), &listed.collect());
         }
     }
 
-    fn recall_missed(&mut self, api: &Api) {
-        for uid in self.engine.missed(&api.kept()) {
-            self.engine.recall_missed(&uid, api.revisions[&uid].generations.clone());
+    fn recall_missed(&mut self, api: &Api, now: Instant) {
+        let missed = self.engine.missed(&api.kept());
+        for stored in api.revisions.values().filter(|stored| missed.contains(&stored.uid)) {
+            stored.clone().recall(&mut self.engine, now);
         }
     }
 
@@ -211,7 +212,7 @@ impl Process {
 
     pub(super) fn keep_state(&mut self, api: &mut Api, now: Instant) {
         if self.engine.take_relisted() || self.review_at.is_some_and(|at| at <= now) {
-            self.recall_missed(api);
+            self.recall_missed(api, now);
             let unknown = self.engine.resume_keeping(&api.kept());
             let exists = |uid: &String| api.objects.iter().flatten().any(|object| object.meta.uid == *uid);
             self.review_at = unknown.iter().any(exists).then(|| now + REVIEW_DELAY);
