@@ -3,12 +3,12 @@
 //! The proxies' connections share only a lock with the other tasks, and nobody waits while holding it. So they go on
 //! whatever becomes of the rollcall servers, the API server or the admin port.
 
+mod acceptor;
 mod admin;
 mod beacons;
-mod body;
 mod certs;
-mod connection;
 mod link;
+mod pump;
 mod shared;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -17,7 +17,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::sync::watch;
 
 pub(crate) use self::beacons::delete_backend;
-use self::{admin::Admin, beacons::Beacons, certs::Certs, connection::Acceptor, shared::Shared};
+use self::{acceptor::Acceptor, admin::Admin, beacons::Beacons, certs::Certs, shared::Shared};
 use crate::{
     kubernetes::Access,
     server::{auth::Dialer, clock, ports},

@@ -11,8 +11,7 @@ use crate::{
     server::auth::{Dialer, tls},
 };
 
-/// One thread relays, while the main thread parses listings. A message passes through several tasks, and with more
-/// threads each of those hand-overs would wake another.
+/// One thread relays, while the main thread parses listings.
 const THREADS: usize = 1;
 
 #[derive(clap::Args)]

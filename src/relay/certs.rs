@@ -13,7 +13,8 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::{
     TlsAcceptor, TlsConnector, client,
     rustls::{
@@ -34,6 +35,10 @@ use crate::{
 };
 
 const FILES: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
+/// rustls asks for 4 KiB at a time, which would make a system call of each.
+const READ_BUFFER: usize = 32 << 10;
+/// For a slow proxy, the kernel would let megabytes pile up from Envoy Gateway, and charge them to the relay.
+const RECEIVE_BUFFER: usize = 128 << 10;
 
 struct Loaded {
     texts: Vec<String>,
@@ -52,7 +57,7 @@ pub(super) struct Certs {
 /// A proxy's connection, and the one that it has to Envoy Gateway.
 pub(super) struct Pair {
     pub(super) proxy: server::TlsStream<TcpStream>,
-    pub(super) upstream: client::TlsStream<TcpStream>,
+    pub(super) upstream: client::TlsStream<BufReader<TcpStream>>,
     pub(super) has_certificate: bool,
 }
 
@@ -93,7 +98,11 @@ impl Certs {
     }
 
     /// `None` if the client left without a word, as a TCP probe does.
-    pub(super) async fn shake_hands(&self, tcp: TcpStream, upstream: &str) -> anyhow::Result<Option<Pair>> {
+    pub(super) async fn shake_hands(
+        &self,
+        tcp: TcpStream,
+        upstream: &str,
+    ) -> anyhow::Result<Option<Box<Pair>>> {
         if tcp.peek(&mut [0]).await.unwrap_or(0) == 0 {
             return Ok(None);
         }
@@ -111,6 +120,8 @@ impl Certs {
         let connect = async {
             let tcp = TcpStream::connect(upstream).await?;
             tcp.set_nodelay(true)?;
+            SockRef::from(&tcp).set_recv_buffer_size(RECEIVE_BUFFER)?;
+            let tcp = BufReader::with_capacity(READ_BUFFER, tcp);
             TlsConnector::from(config).connect(loaded.name.clone(), tcp).await
         };
         let upstream = connect.await.with_context(|| format!("cannot reach Envoy Gateway at {upstream}"))?;
@@ -118,7 +129,7 @@ impl Certs {
             !anonymous.0.load(Ordering::Relaxed),
             "Envoy Gateway demands a client certificate, and the proxy has none"
         );
-        Ok(Some(Pair { proxy, upstream, has_certificate }))
+        Ok(Some(Box::new(Pair { proxy, upstream, has_certificate })))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     sources::relay::{Command, Peer, Relay, StreamId},
 };
 
-/// What a stream's two directions wait on.
+/// How a stream's connection is told of a [`Command`].
 #[derive(Default)]
 pub(super) struct Signals {
     pub(super) probe: Signal,

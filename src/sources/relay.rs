@@ -6,6 +6,7 @@
 
 pub mod admin;
 mod answers;
+pub mod connection;
 pub mod messages;
 mod rounds;
 pub mod scan;

@@ -1,5 +1,6 @@
 //! The relay's state machine, between a model of Envoy Gateway and models of Envoy.
 
+mod connections;
 mod controller;
 mod envoy;
 mod taps;

@@ -77,6 +77,11 @@ pub struct ResponseTap {
 }
 
 impl ResponseTap {
+    /// How many bytes it has taken, and neither passed on nor left out yet.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
     /// Like [`Tap::pass`], but the bytes may be none, or may include earlier ones.
     pub fn pass(&mut self, unread: &mut Bytes) -> (Bytes, Option<Noted<Response>>) {
         let (passed, noted) = self.tap.pass(unread);

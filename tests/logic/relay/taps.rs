@@ -38,7 +38,7 @@ fn url(ty: Type) -> String {
     .to_owned()
 }
 
-fn framed(message: &impl Message) -> Vec<u8> {
+pub(super) fn framed(message: &impl Message) -> Vec<u8> {
     let length = u32::try_from(message.encoded_len()).unwrap().to_be_bytes();
     [&[0], &length[..], &message.encode_to_vec()].concat()
 }
