@@ -265,6 +265,9 @@ impl Engine {
             self.announce_marks();
             self.flush_reports(now);
             self.flush_gateway_api(now);
+            if self.is_following() {
+                self.ledger.record_backlog_of_changed_streams();
+            }
             let streams = self.ledger.take_changed_streams();
             if let Some(replicas) = &mut self.replicas {
                 replicas.settle(&mut self.ledger, streams, now);
@@ -278,7 +281,7 @@ impl Engine {
             for (id, event) in self.ledger.take_events() {
                 self.take_event(id, event, now);
             }
-            if !self.ads.needs_flush() {
+            if !(self.ads.needs_flush() || self.ledger.has_changed_streams()) {
                 return self.review_no_proxies(now);
             }
         }
@@ -323,6 +326,9 @@ impl Engine {
     /// Recomputes the verdicts and the queue of status writes from the ledger. Unlike [`Engine::settle`], this can wait
     /// until somebody reads them. `time` is the wall clock, in RFC 3339.
     pub fn publish(&mut self, now: Instant, time: &str) {
+        if self.ledger.record_backlog() {
+            self.settle(now);
+        }
         self.publish_only(&self.stale_objects(), now, time);
     }
 

@@ -17,10 +17,12 @@ use futures::{
 use http::StatusCode;
 use kube::{
     Api, Client, Config,
-    api::{DynamicObject, ListParams},
+    api::{DynamicObject, ListParams, ObjectMeta, PartialObjectMeta},
     client::ClientBuilder,
+    core::ListMeta,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 
 pub(crate) use self::watch::log_failures;
 pub use self::watch::{Watchable, watch};
@@ -94,6 +96,37 @@ where
             Ok(Some((stream::iter(page.items).map(Ok), (api, next))))
         });
     pages.try_flatten().boxed()
+}
+
+/// Gives `take` the metadata of each object under that path, one at a time. All of a large list, once parsed, would
+/// take ten times the memory of its text.
+pub async fn visit_metadata(
+    client: &Client,
+    path: &str,
+    params: &ListParams,
+    mut take: impl FnMut(ObjectMeta),
+) -> anyhow::Result<()> {
+    #[derive(Deserialize)]
+    struct Page<'a> {
+        metadata: ListMeta,
+        #[serde(borrow)]
+        items: Option<Vec<&'a RawValue>>,
+    }
+
+    let mut params = params.clone();
+    loop {
+        let mut request = kube::core::Request::new(path).list_metadata(&params)?;
+        request.extensions_mut().insert("list_metadata");
+        let text = in_time(client.request_text(request)).await?;
+        let page: Page<'_> = serde_json::from_str(&text)?;
+        for item in page.items.into_iter().flatten() {
+            take(serde_json::from_str::<PartialObjectMeta>(item.get())?.metadata);
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {

@@ -77,12 +77,18 @@ pub struct Settings {
 #[derive(Clone, Copy)]
 struct Expectation {
     proxies: u64,
+    /// When they were counted. A proxy that first connected later is not among them.
+    counted: Instant,
     until: Instant,
 }
 
 impl Expectation {
     fn and(self, other: Self) -> Self {
-        Self { proxies: self.proxies.max(other.proxies), until: self.until.max(other.until) }
+        Self {
+            proxies: self.proxies.max(other.proxies),
+            counted: self.counted.min(other.counted),
+            until: self.until.max(other.until),
+        }
     }
 }
 
@@ -91,6 +97,8 @@ struct UncountedServer {
     /// How many proxies were on other servers at this server's last beat. Any that arrived later may have come from
     /// it.
     elsewhere: u64,
+    /// When the request that showed that beat was sent.
+    counted: Instant,
     /// The census, from before this server had seen us.
     at_least: u64,
     silence: Duration,
@@ -101,6 +109,10 @@ struct UncountedServer {
 impl UncountedServer {
     fn fleet(&self) -> u64 {
         self.elsewhere.saturating_add(self.entry.proxies).max(self.at_least)
+    }
+
+    fn expect(&self, until: Instant) -> Expectation {
+        Expectation { proxies: self.fleet(), counted: self.counted, until }
     }
 }
 
@@ -210,7 +222,7 @@ impl Servers {
         self.listed_since = self.listed_since.filter(|_| is_unbroken).or(own.as_ref().map(|_| now));
         self.contact = own.as_ref().map(|_| sent.at).or(self.contact);
         self.has_details = own.as_ref().is_some_and(|own| own.proxies > 0 || !own.seen.is_empty());
-        self.take_others(&reading, sent.proxies, now);
+        self.take_others(&reading, sent, now);
 
         let has_seen_all = own.is_some_and(|own| own.seen.iter().eq(self.uncounted.keys()));
         if matches!(self.stage, Stage::Leaving(_)) {
@@ -319,17 +331,17 @@ impl Servers {
         Some(contact + VALIDITY)
     }
 
-    fn take_others(&mut self, reading: &Reading, own_proxies: u64, now: Instant) {
+    fn take_others(&mut self, reading: &Reading, sent: Sent, now: Instant) {
         let Settings { name, is_replica, patience, census, .. } = self.settings.clone();
         let last_read = self.read_at.replace(now);
         let gap = last_read.map_or(Duration::ZERO, |last| (now - last).min(LONGEST_GAP));
-        let fleet = reading.values().fold(own_proxies, |sum, entry| sum.saturating_add(entry.proxies));
+        let fleet = reading.values().fold(sent.proxies, |sum, entry| sum.saturating_add(entry.proxies));
         self.ended.retain(|run| reading.contains_key(run));
         self.other_replicas.retain(|run, _| reading.contains_key(run));
         let mut orphans: Vec<_> = self
             .uncounted
             .extract_if(.., |run, _| !reading.contains_key(run))
-            .map(|(_, gone)| gone.fleet())
+            .map(|(_, gone)| gone.expect(now + patience))
             .collect();
         for (run, entry) in reading {
             if self.ended.contains(run) {
@@ -341,8 +353,10 @@ impl Servers {
             if is_replica && entry.replica && !is_replaced {
                 self.other_replicas.entry(run.clone()).or_default().0.clone_from(entry);
             } else if entry.left || is_replaced {
-                let elsewhere = self.uncounted.remove(run).map_or(elsewhere, |server| server.elsewhere);
-                orphans.push(elsewhere.saturating_add(entry.proxies));
+                let (elsewhere, counted) =
+                    self.uncounted.remove(run).map_or((elsewhere, sent.at), |it| (it.elsewhere, it.counted));
+                let proxies = elsewhere.saturating_add(entry.proxies);
+                orphans.push(Expectation { proxies, counted, until: now + patience });
                 self.ended.insert(run.clone());
             } else if let Some(server) = self.uncounted.get_mut(run).filter(|server| server.entry == *entry) {
                 server.silence += gap;
@@ -355,12 +369,18 @@ impl Servers {
                 let (entry, silence) = (entry.clone(), Duration::ZERO);
                 self.uncounted.insert(
                     run.clone(),
-                    UncountedServer { entry, elsewhere, at_least, silence, abandon_at: None },
+                    UncountedServer {
+                        entry,
+                        elsewhere,
+                        counted: sent.at,
+                        at_least,
+                        silence,
+                        abandon_at: None,
+                    },
                 );
             }
         }
-        if let Some(proxies) = orphans.into_iter().max() {
-            let new = Expectation { proxies, until: now + patience };
+        if let Some(new) = orphans.into_iter().reduce(Expectation::and) {
             self.orphans = Some(self.orphans.map_or(new, |earlier| earlier.and(new)));
             self.has_news = true;
         }
@@ -374,16 +394,17 @@ impl Servers {
             // Only the leader counts the proxies of all replicas.
             self.has_news = true;
         } else if std::mem::take(&mut self.has_news) {
-            let lapsed = (self.uncounted.values()).filter_map(|server| {
-                Some(Expectation { proxies: server.fleet(), until: server.abandon_at? })
-            });
-            if let Some(Expectation { proxies, until }) = lapsed.chain(self.orphans).reduce(Expectation::and)
+            let lapsed = self.uncounted.values().filter_map(|server| Some(server.expect(server.abandon_at?)));
+            if let Some(Expectation { proxies, counted, until }) =
+                lapsed.chain(self.orphans).reduce(Expectation::and)
             {
-                engine.ledger.expect_proxies_until(proxies, until);
+                engine.ledger.expect_proxies_until(proxies, Some(counted), until);
             }
         } else if engine.ledger.census().is_some() {
             self.orphans = None;
-            let lapsed = self.uncounted.extract_if(.., |_, server| server.abandon_at.is_some());
+            // It may have gained proxies after its last beat, so their number does not end the first patience.
+            let is_over = |at| at <= now + self.settings.patience * (ABANDON_AFTER - 1);
+            let lapsed = self.uncounted.extract_if(.., |_, server| server.abandon_at.is_some_and(is_over));
             self.ended.extend(lapsed.map(|(run, _)| run));
         }
     }

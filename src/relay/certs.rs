@@ -37,6 +37,8 @@ use crate::{
 const FILES: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
 /// rustls asks for 4 KiB at a time, which would make a system call of each.
 const READ_BUFFER: usize = 32 << 10;
+/// Above what a connection gathers for one write.
+const SEND_BUFFER: usize = 96 << 10;
 /// For a slow proxy, the kernel would let megabytes pile up from Envoy Gateway, and charge them to the relay.
 const RECEIVE_BUFFER: usize = 128 << 10;
 
@@ -108,10 +110,11 @@ impl Certs {
         }
         tcp.set_nodelay(true)?;
         let loaded = self.current();
-        let proxy = TlsAcceptor::from(loaded.server.clone())
+        let mut proxy = TlsAcceptor::from(loaded.server.clone())
             .accept(tcp)
             .await
             .context("the proxy's TLS handshake failed")?;
+        proxy.get_mut().1.set_buffer_limit(Some(SEND_BUFFER));
         let has_certificate = proxy.get_ref().1.peer_certificates().is_some_and(|chain| !chain.is_empty());
         let (mut config, anonymous) = (loaded.client.clone(), Arc::new(Anonymous::default()));
         if !has_certificate {

@@ -18,8 +18,9 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_millis(500);
-/// A storm of ACKs becomes at most one update in this time.
-const GAP: Duration = Duration::from_millis(2);
+/// A storm of ACKs becomes at most one update in this time for each stream, within the bounds.
+const GAP: Duration = Duration::from_micros(100);
+const GAP_BOUNDS: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(20));
 const MAX_MESSAGE: usize = 64 << 20;
 
 /// It never returns. `placed` gets every beacon that the server wants.
@@ -50,7 +51,8 @@ pub(super) async fn run(
                 match shared.update(|relay, _| relay.next_update()) {
                     Some(update) => {
                         room.send(update);
-                        sleep(GAP).await;
+                        let streams = u32::try_from(shared.streams()).unwrap_or(u32::MAX);
+                        sleep((GAP * streams).clamp(GAP_BOUNDS.0, GAP_BOUNDS.1)).await;
                     }
                     None => shared.has_update.notified().await,
                 }

@@ -51,6 +51,10 @@ impl Shared {
         result
     }
 
+    pub(super) fn streams(&self) -> usize {
+        self.state.lock().1.len()
+    }
+
     pub(super) fn open(&self, peer: Peer) -> (StreamId, Arc<Signals>) {
         let (relay, streams) = &mut *self.state.lock();
         let id = relay.open(peer, Instant::now());

@@ -97,9 +97,8 @@ impl Follower {
                     proxy: proxy.to_string(),
                     closed: !state.live,
                     introduced: state.introduced,
-                    newcomer_millis: state.newcomer_until.map_or(0, |until| {
-                        until.saturating_duration_since(now).as_millis().try_into().unwrap_or(u64::MAX)
-                    }),
+                    newcomer_millis: state.newcomer_until.map_or(0, |until| millis(now, until)),
+                    new_for_millis: state.came_new.map(|came| millis(came, now)),
                 }),
             }
         }
@@ -130,6 +129,10 @@ impl Follower {
         update.marks = marked.flat_map(|config| marks::encode(&config.uid, &config.marks)).collect();
         update
     }
+}
+
+fn millis(from: Instant, to: Instant) -> u64 {
+    to.saturating_duration_since(from).as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 pub(super) fn encode((ack_state, mut ids): (Option<AckState>, RoaringBitmap)) -> wire::Group {

@@ -58,6 +58,9 @@ impl Mirror {
         if stream.closed {
             ledger.close_stream(id);
         }
+        if let Some(age) = stream.new_for_millis.map(Duration::from_millis) {
+            ledger.note_new_proxy(id, now.checked_sub(age).unwrap_or(now));
+        }
         if stream.introduced {
             ledger.introduce_stream(id);
         }
@@ -152,6 +155,18 @@ impl Mirror {
 mod tests {
     use super::*;
     use crate::replication::follower::encode;
+
+    #[test]
+    fn a_new_pod_on_a_follower_does_not_stand_in_for_a_proxy_that_has_yet_to_return() {
+        for (new_for_millis, census) in [(None, Some(1)), (Some(2000), None)] {
+            let (mut ledger, now) = (Ledger::new(Duration::from_secs(30)), Instant::now());
+            ledger.expect_proxies(1, now);
+            let stream = wire::Stream { introduced: true, new_for_millis, ..wire::Stream::default() };
+            Mirror::default().put_stream(&mut ledger, &stream, now);
+            ledger.advance(now + Duration::from_secs(9));
+            assert_eq!(ledger.census(), census);
+        }
+    }
 
     #[test]
     fn a_drain_crosses_the_link_and_an_unknown_standing_is_pending() {

@@ -63,7 +63,14 @@ fn a_released_update_is_read_and_written_the_same() {
         marks: Vec::new(),
         streams: vec![
             Stream { id: 1, proxy: "n/p".into(), closed: true, ..Stream::default() },
-            Stream { id: 2, proxy: "n/q".into(), closed: false, introduced: true, newcomer_millis: 300 },
+            Stream {
+                id: 2,
+                proxy: "n/q".into(),
+                closed: false,
+                introduced: true,
+                newcomer_millis: 300,
+                new_for_millis: None,
+            },
         ],
         objects: vec![
             Object {

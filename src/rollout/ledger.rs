@@ -3,6 +3,7 @@
 //! The ledger knows nothing of xDS, Kubernetes or the clock. A source reports its streams and their [`AckState`] on
 //! each object, and then calls [`Ledger::advance`]. Changed objects and [`RolloutEvent`]s come out.
 
+mod backlog;
 mod barrier;
 mod bit_set;
 mod entry;
@@ -26,7 +27,12 @@ use std::{
 
 use ahash::HashMap;
 
-use self::{barrier::NewProxies, entry::Entry, registry::ProxyRegistry};
+use self::{
+    backlog::{Backlog, Report},
+    barrier::NewProxies,
+    entry::Entry,
+    registry::ProxyRegistry,
+};
 pub use self::{
     bit_set::BitSet,
     object_set::ObjectSet,
@@ -58,9 +64,10 @@ pub struct Ledger {
     entries: HashMap<ObjectId, Entry>,
     last_id: u32,
     registry: ProxyRegistry,
+    backlog: Backlog,
     /// It holds up only the objects of the built-in server. Each other source waits for its own proxies.
     barrier: Option<ReconnectBarrier>,
-    new_proxies: NewProxies,
+    new_proxies: Option<NewProxies>,
     timers: Timers<Timer>,
     /// Entries that `advance` has yet to look at.
     dirty: ObjectSet,
@@ -77,8 +84,9 @@ impl Ledger {
             entries: HashMap::default(),
             last_id: 0,
             registry: ProxyRegistry::default(),
+            backlog: Backlog::default(),
             barrier: None,
-            new_proxies: NewProxies::default(),
+            new_proxies: None,
             timers: Timers::default(),
             dirty: ObjectSet::default(),
             changed: ObjectSet::default(),
@@ -161,6 +169,7 @@ impl Ledger {
 
     /// Notes that the generation has reached all `total` proxies, and stops counting until the next one.
     pub fn freeze(&mut self, object: ObjectId, total: u64) {
+        self.record_backlog();
         let Some(entry) = self.entries.get_mut(&object) else { return };
         for stream in entry.freeze(total).iter() {
             if let Some(objects) = self.registry.objects_mut(StreamId(stream)) {
@@ -198,6 +207,9 @@ impl Ledger {
 
     /// Notes that the stream has finished subscribing.
     pub fn introduce_stream(&mut self, stream: StreamId) {
+        if self.backlog.add_introduction(stream) {
+            return;
+        }
         let is_news = self.registry.state(stream).is_some_and(|state| state.live && !state.introduced);
         self.registry.introduce(stream);
         // Subscribing takes a second. By now the proxy's last stream would have been seen to close, so any other is
@@ -209,6 +221,7 @@ impl Ledger {
 
     /// Notes a disconnect. The closed stream still counts for its proxy on each object for which no live stream does.
     pub fn close_stream(&mut self, stream: StreamId) {
+        self.record_backlog_of(stream);
         self.registry.close(stream);
         let Some(proxy) = self.registry.find_proxy_of(stream) else { return };
         self.review_instances(Some(proxy));
@@ -227,6 +240,7 @@ impl Ledger {
 
     /// Ends a closed stream's grace period.
     pub fn remove_stream(&mut self, stream: StreamId) {
+        self.record_backlog();
         self.errors.remove(&stream);
         let Some(index) = self.registry.find_proxy_of(stream) else { return };
         let proxy = self.registry.proxy_streams(index);
@@ -248,48 +262,56 @@ impl Ledger {
         generation: i64,
         ack_state: Option<AckState>,
     ) {
-        self.report_all(stream, [(object, generation, ack_state)]);
+        self.report_now(stream, &[(object, generation, ack_state)]);
     }
 
-    /// Like [`Ledger::report`], for several objects.
-    pub fn report_all(
-        &mut self,
-        stream: StreamId,
-        reports: impl IntoIterator<Item = (ObjectId, i64, Option<AckState>)>,
-    ) {
-        let Some(proxy) = self.registry.find_proxy_of(stream) else { return };
-        let (name, proxy) = (self.registry.shared_name(proxy), self.registry.proxy_streams(proxy));
-        let Some(objects) = self.registry.objects_mut(stream) else { return };
+    /// Records the same reports for each of these streams.
+    fn record(&mut self, streams: &[StreamId], reports: &[Report]) {
+        let look_up = |&stream: &StreamId| {
+            let objects = mem::take(self.registry.objects_mut(stream)?);
+            Some((stream, self.registry.proxy_streams(self.registry.proxy_of(stream)), objects))
+        };
+        let mut streams: Vec<_> = streams.iter().filter_map(look_up).collect();
         for (object, generation, ack_state) in reports {
-            let Some(entry) = self.entries.get_mut(&object).filter(|entry| entry.generation == generation)
+            let Some(entry) = self.entries.get_mut(object).filter(|entry| entry.generation == *generation)
             else {
                 continue;
             };
-            let before = entry.ack_state(stream);
-            let was_counted = || before.is_some() && !entry.joined.contains(stream.0);
-            // A generation that every proxy has had needs no record, and `Pending` is cheaper to store.
-            let ack_state = match ack_state {
-                Some(AckState::Earlier(Reverse(has)))
-                    if was_counted() && Some(has) <= entry.past.reached() =>
-                {
-                    Some(AckState::Pending)
+            let mut has_changed = false;
+            for (stream, proxy, objects) in &mut streams {
+                let before = entry.ack_state(*stream);
+                let was_counted = || before.is_some() && !entry.joined.contains(stream.0);
+                // A generation that every proxy has had needs no record, and `Pending` is cheaper to store.
+                let ack_state = match ack_state {
+                    Some(AckState::Earlier(Reverse(has)))
+                        if was_counted() && Some(*has) <= entry.past.reached() =>
+                    {
+                        Some(AckState::Pending)
+                    }
+                    ack_state => ack_state.clone(),
+                };
+                match (&before, &ack_state) {
+                    _ if before == ack_state => continue,
+                    (None, _) => _ = objects.insert(*object),
+                    (_, None) => _ = objects.remove(*object),
+                    _ => {}
                 }
-                ack_state => ack_state,
-            };
-            match (&before, &ack_state) {
-                _ if before == ack_state => continue,
-                (None, _) => _ = objects.insert(object),
-                (_, None) => _ = objects.remove(object),
-                _ => {}
+                if let Some(AckState::Rejected(error)) = &ack_state
+                    && !matches!(before, Some(AckState::Rejected(_)))
+                {
+                    let proxy = self.registry.name(proxy.index).to_owned();
+                    let rejection = Rejection { proxy, error: error.to_string() };
+                    self.events.push((*object, RolloutEvent::Rejected(rejection)));
+                }
+                entry.record(*stream, ack_state, proxy);
+                has_changed = true;
             }
-            if let Some(AckState::Rejected(error)) = &ack_state
-                && !matches!(before, Some(AckState::Rejected(_)))
-            {
-                let rejection = Rejection { proxy: name.to_string(), error: error.to_string() };
-                self.events.push((object, RolloutEvent::Rejected(rejection)));
+            self.dirty.extend(has_changed.then_some(*object));
+        }
+        for (stream, _, objects) in streams {
+            if let Some(place) = self.registry.objects_mut(stream) {
+                *place = objects;
             }
-            entry.record(stream, ack_state, &proxy);
-            self.dirty.insert(object);
         }
     }
 
@@ -297,6 +319,10 @@ impl Ledger {
     pub fn advance(&mut self, now: Instant) {
         self.fire_timers(now);
         self.review_barrier(now);
+        if !self.dirty.is_empty() || self.backlog.deadline().is_some_and(|due| due <= now) {
+            self.record_backlog();
+            self.review_barrier(now);
+        }
         self.changed |= &self.dirty;
         for object in mem::take(&mut self.dirty).iter() {
             let Some(entry) = self.entries.get_mut(&object) else { continue };
@@ -326,7 +352,8 @@ impl Ledger {
 
     /// When `advance` next has something to do by itself.
     pub fn deadline(&self) -> Option<Instant> {
-        self.timers.deadline().into_iter().chain(self.barrier.as_ref().map(|a| a.until)).min()
+        let barrier = self.barrier.map(|barrier| barrier.until);
+        [self.timers.deadline(), self.backlog.deadline(), barrier].into_iter().flatten().min()
     }
 
     pub fn take_changed(&mut self) -> ObjectSet {
@@ -374,6 +401,7 @@ impl Ledger {
                 Timer::NewProxiesCount => {}
                 Timer::Overdue(object) => self.update(object, |entry, _| entry.overdue = true),
                 Timer::NewcomerCounts(stream) => {
+                    self.record_backlog_of(stream);
                     self.registry.mature(stream);
                     let proxy = self.registry.find_proxy_of(stream).filter(|_| self.registry.is_live(stream));
                     let Some(proxy) = proxy.map(|proxy| self.registry.proxy_streams(proxy)) else { continue };
@@ -388,6 +416,7 @@ impl Ledger {
     }
 
     fn update(&mut self, object: ObjectId, change: impl FnOnce(&mut Entry, &ProxyRegistry)) {
+        self.record_backlog();
         if let Some(entry) = self.entries.get_mut(&object) {
             change(entry, &self.registry);
             self.dirty.insert(object);

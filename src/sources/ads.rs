@@ -95,6 +95,9 @@ pub struct Server {
     /// Objects for which every stream has to choose a generation again.
     changed: BTreeSet<ObjectId>,
     marked: BTreeSet<ObjectId>,
+    /// Serials of generations that were found accepted and not held up, since any mark last changed. Each proxy that
+    /// connects asks that of all, and the catalog is too large for the CPU's cache.
+    proven: ahash::HashSet<u64>,
     /// What each object served before its marks changed, since the last flush.
     served_before: BTreeMap<ObjectId, Served>,
     /// Objects whose latest generation may be waiting for a proxy that its selector matches.
@@ -118,6 +121,7 @@ impl Server {
             streams: Streams::default(),
             changed: BTreeSet::new(),
             marked: BTreeSet::new(),
+            proven: ahash::HashSet::default(),
             served_before: BTreeMap::new(),
             unselected: BTreeSet::new(),
             retirement: Retirement::default(),
@@ -182,7 +186,7 @@ impl Server {
         if let Some((until, _)) = self.earlier_run.take_if(|(until, is_shown)| *is_shown || now >= *until)
             && now < until
         {
-            ledger.expect_proxies_until(u64::MAX, until);
+            ledger.expect_proxies_until(u64::MAX, None, until);
         }
         self.fire_timers(ledger, now);
         self.report(ledger, now);

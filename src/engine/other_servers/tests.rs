@@ -229,6 +229,36 @@ fn a_silent_servers_proxies_are_awaited_until_they_have_all_come() {
 }
 
 #[test]
+fn a_silent_server_may_have_more_proxies_than_it_said_so_their_number_does_not_end_the_first_patience() {
+    let mut bench = Bench::with_one(3);
+    bench.processes[0].reaches_api = false;
+    bench.start("b", 2);
+    bench.await_serving(1, 0);
+    bench.connect(1, 2);
+    bench.run(PATIENCE);
+    assert!(!bench.concludes(1));
+    bench.run(6);
+    assert!(bench.concludes(1));
+}
+
+#[test]
+fn a_new_pod_does_not_stand_in_for_a_proxy_of_a_silent_server() {
+    let mut bench = Bench::with_one(1);
+    bench.processes[0].reaches_api = false;
+    bench.start("b", 1);
+    bench.await_serving(1, 0);
+    let ledger = &mut bench.processes[1].engine.ledger;
+    let stream = ledger.open_stream(ads::SOURCE, &"new".into(), bench.now);
+    ledger.note_new_proxy(stream, bench.now);
+    ledger.introduce_stream(stream);
+    bench.run(9 * PATIENCE);
+    assert!(!bench.concludes(1));
+    bench.connect(1, 1);
+    bench.run(2);
+    assert!(bench.concludes(1));
+}
+
+#[test]
 fn a_server_that_is_cut_off_gives_up_its_proxies_before_it_is_given_up_and_takes_none_until_it_is_seen() {
     let mut bench = Bench::with_one(3);
     bench.processes[0].reaches_api = false;

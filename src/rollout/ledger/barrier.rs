@@ -5,27 +5,35 @@ use std::time::Instant;
 use super::{BitSet, Ledger, StreamId, Timer};
 use crate::{model::source::Source, rollout::reconnect::ReconnectBarrier};
 
-/// The proxies that have connected with no config during the wait. They cannot be among those that it is for, so they
-/// make up the number only once those have had time to come back.
-#[derive(Default)]
+/// The proxies that have connected with no config since the awaited ones were counted. They cannot be among those, so
+/// they make up the number only once those have had time to come back.
 pub(super) struct NewProxies {
     all: BitSet,
-    /// When they start to count. It is set by the first.
-    count_from: Option<Instant>,
+    /// When the awaited ones were counted. `None` if that was before this server started.
+    since: Option<Instant>,
+    count_from: Instant,
 }
 
 impl Ledger {
     /// Publishes no count until this many proxies have connected and subscribed, or `--patience` has passed.
     pub fn expect_proxies(&mut self, proxies: u64, now: Instant) {
-        self.expect_proxies_until(proxies, now + self.patience);
+        self.expect_proxies_until(proxies, None, now + self.patience);
     }
 
-    /// Like [`Ledger::expect_proxies`], with a given deadline. `u64::MAX` stands for an unknown number. It never
-    /// shortens a wait that is under way.
-    pub fn expect_proxies_until(&mut self, proxies: u64, until: Instant) {
-        let before = self.barrier.as_ref().filter(|before| before.expected > self.returned());
-        let barrier = ReconnectBarrier { expected: proxies, until };
-        self.barrier = Some(before.map_or(barrier, |before| before.max(barrier)));
+    /// Like [`Ledger::expect_proxies`], with the time at which they were counted and a deadline. `u64::MAX` stands for
+    /// an unknown number. It never shortens a wait that is under way.
+    pub fn expect_proxies_until(&mut self, proxies: u64, counted: Option<Instant>, until: Instant) {
+        let (mut barrier, mut since) = (ReconnectBarrier { expected: proxies, until }, counted);
+        if let Some((before, new)) = self.barrier.zip(self.new_proxies.as_ref())
+            && before.expected > self.returned()
+        {
+            (barrier, since) = (before.max(barrier), since.min(new.since));
+        }
+        // After a start with default flags, that leaves twice the longest backoff of an Envoy from `rollcall bootstrap`.
+        let count_from = barrier.until.checked_sub(self.patience * 2 / 3).unwrap_or(barrier.until);
+        let all = self.registry.new_since(since);
+        self.timers.extend((!all.is_empty()).then_some((count_from, Timer::NewProxiesCount)));
+        (self.barrier, self.new_proxies) = (Some(barrier), Some(NewProxies { all, since, count_from }));
         self.dirty.extend(self.entries.keys().copied());
     }
 
@@ -36,14 +44,15 @@ impl Ledger {
         }
     }
 
-    /// Notes that the stream's proxy came with no config. Call it before [`Ledger::introduce_stream`].
-    pub fn note_new_proxy(&mut self, stream: StreamId, now: Instant) {
-        let Some((proxy, barrier)) = self.registry.find_proxy_of(stream).zip(self.barrier) else { return };
-        self.new_proxies.all.insert(proxy);
-        // After a start with default flags, that is above the longest backoff of an Envoy from `rollcall bootstrap`.
-        let third = barrier.until.saturating_duration_since(now) / 3;
-        let count_from = *self.new_proxies.count_from.get_or_insert(now + third);
-        self.timers.extend((now < count_from).then_some((count_from, Timer::NewProxiesCount)));
+    /// Notes that the stream's proxy came with no config, and when. Call it before [`Ledger::introduce_stream`].
+    pub fn note_new_proxy(&mut self, stream: StreamId, came: Instant) {
+        let proxy = self.registry.note_new(stream, came);
+        if let Some((proxy, new)) =
+            proxy.zip(self.new_proxies.as_mut()).filter(|(_, new)| Some(came) >= new.since)
+        {
+            new.all.insert(proxy);
+            self.timers.extend([(new.count_from, Timer::NewProxiesCount)]);
+        }
     }
 
     /// Whether the wait for proxies after a start holds up the objects of this source.
@@ -64,9 +73,9 @@ impl Ledger {
 
     pub(super) fn review_barrier(&mut self, now: Instant) {
         let Some(barrier) = self.barrier else { return };
-        let counts_new = self.new_proxies.count_from.is_some_and(|from| from <= now);
+        let counts_new = self.new_proxies.as_ref().is_some_and(|new| new.count_from <= now);
         if barrier.is_over(if counts_new { self.registry.introduced() } else { self.returned() }, now) {
-            (self.barrier, self.new_proxies) = Default::default();
+            (self.barrier, self.new_proxies) = (None, None);
             self.dirty.extend(self.entries.keys().copied());
         }
     }
@@ -76,6 +85,6 @@ impl Ledger {
     }
 
     fn count_new_proxies(&self) -> u64 {
-        self.registry.introduced_among(&self.new_proxies.all)
+        self.new_proxies.as_ref().map_or(0, |new| self.registry.introduced_among(&new.all))
     }
 }

@@ -19,6 +19,8 @@ struct Proxy {
     streams: Vec<StreamId>,
     /// Several proxies have had this name, and the warning has been logged.
     was_shared: bool,
+    /// When it first connected, if it had no config then.
+    came_new: Option<Instant>,
 }
 
 struct Stream {
@@ -102,7 +104,12 @@ impl ProxyRegistry {
         );
         self.proxies
             .entry(proxy)
-            .or_insert_with(|| Proxy { name: name.clone(), streams: Vec::new(), was_shared: false })
+            .or_insert_with(|| Proxy {
+                name: name.clone(),
+                streams: Vec::new(),
+                was_shared: false,
+                came_new: None,
+            })
             .streams
             .push(id);
         self.connected.entry(source).or_default().insert(proxy);
@@ -118,6 +125,19 @@ impl ProxyRegistry {
             self.introduced.insert(stream.proxy);
             self.changed.insert(id, self.proxies[&stream.proxy].name.clone());
         }
+    }
+
+    /// Returns the stream's proxy, unless that was known before.
+    pub(super) fn note_new(&mut self, id: StreamId, came: Instant) -> Option<ProxyIndex> {
+        let index = self.find_proxy_of(id).filter(|index| !self.introduced.contains(*index))?;
+        self.proxies.get_mut(&index)?.came_new = Some(came);
+        Some(index)
+    }
+
+    /// The proxies that came with no config, at that time or later.
+    pub(super) fn new_since(&self, since: Option<Instant>) -> BitSet {
+        let is_new = |proxy: &Proxy| proxy.came_new.is_some() && proxy.came_new >= since;
+        self.proxies.iter().filter(|(_, proxy)| is_new(proxy)).map(|(index, _)| *index).collect()
     }
 
     pub(super) fn exclude(&mut self, id: StreamId) {
@@ -180,6 +200,14 @@ impl ProxyRegistry {
         self.streams.get_mut(&id).map(|stream| &mut stream.objects)
     }
 
+    pub(super) fn has_changed(&self, id: StreamId) -> bool {
+        self.changed.contains_key(&id)
+    }
+
+    pub(super) fn has_any_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub(super) fn take_changed(&mut self) -> BTreeMap<StreamId, Arc<str>> {
         mem::take(&mut self.changed)
     }
@@ -190,8 +218,14 @@ impl ProxyRegistry {
     }
 
     pub(super) fn state(&self, id: StreamId) -> Option<StreamState> {
-        let Stream { source, live, introduced, newcomer_until, .. } = *self.streams.get(&id)?;
-        Some(StreamState { source, live, introduced, newcomer_until })
+        let Stream { proxy, source, live, introduced, newcomer_until, .. } = *self.streams.get(&id)?;
+        Some(StreamState {
+            source,
+            live,
+            introduced,
+            newcomer_until,
+            came_new: self.proxies[&proxy].came_new,
+        })
     }
 
     pub(super) fn objects_of(&self, id: StreamId) -> ObjectSet {

@@ -12,6 +12,8 @@ pub struct StreamState {
     pub introduced: bool,
     /// Until when it is a newcomer; `None` once that has passed.
     pub newcomer_until: Option<Instant>,
+    /// When its proxy first connected, if it had no config then.
+    pub came_new: Option<Instant>,
 }
 
 impl StreamId {
@@ -38,6 +40,10 @@ impl Ledger {
     /// The streams that were opened, introduced, closed or removed since the last call, with their proxies.
     pub fn take_changed_streams(&mut self) -> BTreeMap<StreamId, Arc<str>> {
         self.registry.take_changed()
+    }
+
+    pub fn has_changed_streams(&self) -> bool {
+        self.registry.has_any_changed()
     }
 
     /// Every stream of a source, with its proxy.

@@ -140,3 +140,41 @@ fn a_copy_of_a_tally_learns_of_the_start_and_the_end_of_a_drain() {
         assert_eq!(copy.catch_up(&original), [(Some(ack_state), [7].into())].into());
     }
 }
+
+#[test]
+fn reports_that_were_put_aside_are_recorded_before_anything_converges() {
+    let mut fixture = Fixture::new();
+    fixture.ledger.confirm(fixture.object, 1);
+    let first = fixture.stream("one", "shop/a", AckState::Pending);
+    fixture.rollout();
+    fixture.ledger.delay_all_reports();
+    let late = fixture.ledger.open_stream("one", &"shop/b".into(), fixture.now);
+    fixture.ledger.report_soon(late, vec![(fixture.object, 1, Some(AckState::Pending))], fixture.now);
+    assert_eq!(fixture.rollout().progress, Progress { acked: 0, total: 1, rejected: 0 });
+    fixture.ledger.report(first, fixture.object, 1, Some(AckState::Acked));
+    assert_eq!(fixture.rollout().progress, Progress { acked: 1, total: 2, rejected: 0 });
+
+    fixture.ledger.report_soon(late, vec![(fixture.object, 1, Some(AckState::Acked))], fixture.now);
+    fixture.now = fixture.ledger.deadline().unwrap();
+    assert_eq!(fixture.rollout().progress, Progress { acked: 2, total: 2, rejected: 0 });
+}
+
+#[test]
+fn reports_that_were_put_aside_keep_their_order_and_their_generation() {
+    let mut fixture = Fixture::new();
+    fixture.ledger.delay_all_reports();
+    let [a, b] =
+        ["shop/a", "shop/b"].map(|name| fixture.ledger.open_stream("one", &name.into(), fixture.now));
+    for (stream, state) in
+        [(a, AckState::Pending), (b, AckState::Acked), (b, AckState::Pending), (a, AckState::Acked)]
+    {
+        fixture.ledger.report_soon(stream, vec![(fixture.object, 1, Some(state))], fixture.now);
+    }
+    fixture.ledger.record_backlog();
+    assert_eq!(fixture.rollout().waiting_for, ["shop/b"]);
+
+    // After a restore of etcd, other content has the same number.
+    fixture.ledger.report_soon(b, vec![(fixture.object, 1, Some(AckState::Acked))], fixture.now);
+    fixture.ledger.observe(fixture.object, 1, Phase::Served);
+    assert_eq!(fixture.rollout().progress, Progress { acked: 0, total: 2, rejected: 0 });
+}

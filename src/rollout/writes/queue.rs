@@ -25,6 +25,7 @@ use crate::{
 const MAX_PROGRESS_INTERVALS: u32 = 16;
 /// For every this many objects that wait for a first or final write, a generation's first progress write waits one more
 /// interval. In a burst, each object that is slow only because of the others would otherwise cost an extra write.
+/// Likewise, no more than this many objects that are not True get later progress in one interval.
 const BURST_STEP: usize = 50;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(10);
@@ -297,6 +298,11 @@ impl Queue {
             };
             let is_delayed = lane == Lane::FirstProgress || (lane == Lane::Progress && object.pace.is_costly);
             let wait = if is_delayed && claim.verdict.applies { wait.max(object.pace.hold) } else { wait };
+            let can_wait =
+                lane == Lane::Progress && stored.reason_at(object.generation) != Some(Reason::UpToDate);
+            let crowd =
+                u32::try_from(self.lanes[Lane::Progress as usize].len() / BURST_STEP).unwrap_or(u32::MAX);
+            let wait = if can_wait { wait.max(self.update_interval * crowd) } else { wait };
             let due = object
                 .slot
                 .filter(|(queued, _)| *queued == lane || (queued.is_progress() && lane.is_progress()))

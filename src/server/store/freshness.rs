@@ -8,7 +8,10 @@ use std::{
 };
 
 use http::StatusCode;
-use kube::{Client, api::ListParams};
+use kube::{
+    Client,
+    api::{ListParams, ObjectMeta},
+};
 
 use super::revisions;
 use crate::{
@@ -41,8 +44,11 @@ pub async fn run(
         };
         let began = Instant::now();
         let listed = outage.note(list(&client).await);
-        // Revisions that cannot be read must not keep a proxy from its config.
-        reading.note(revisions.recall_missed(&shared, &schema).await);
+        let recalled = revisions.recall_missed(&shared, &schema).await;
+        // A proxy may run a generation that only a revision shows. With no right to read them, waiting would not help.
+        let is_forbidden = |error| kubernetes::status_code(error) == Some(StatusCode::FORBIDDEN);
+        let listed = listed.filter(|_| recalled.as_ref().err().is_none_or(is_forbidden));
+        reading.note(recalled);
         let rest = MIN_REST.max(began.elapsed().min(Duration::from_secs(1)) * REST);
         let mut changes = shared.changes.subscribe();
         let caught_up = async {
@@ -59,20 +65,12 @@ pub async fn run(
 
 /// Each object's generation, by UID.
 async fn list(client: &Client) -> anyhow::Result<HashMap<String, i64>> {
-    let (api, mut params) = (kubernetes::api(client, &XDS_CONFIG, None), ListParams::default().limit(PAGE));
+    let (api, params) = (kubernetes::api(client, &XDS_CONFIG, None), ListParams::default().limit(PAGE));
     let mut listed = HashMap::new();
-    loop {
-        let page = match kubernetes::in_time(api.list_metadata(&params)).await {
-            // The CRD is gone, and so there are no edits to miss.
-            Err(error) if kubernetes::status_code(&error) == Some(StatusCode::NOT_FOUND) => {
-                return Ok(listed);
-            }
-            page => page?,
-        };
-        listed.extend(page.items.into_iter().filter_map(|it| it.metadata.uid.zip(it.metadata.generation)));
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => params = params.continue_token(&token),
-            None => return Ok(listed),
-        }
+    let take = |object: ObjectMeta| listed.extend(object.uid.zip(object.generation));
+    match kubernetes::visit_metadata(client, api.resource_url(), &params, take).await {
+        // The CRD is gone, and so there are no edits to miss.
+        Err(error) if kubernetes::status_code(&error) == Some(StatusCode::NOT_FOUND) => Ok(listed),
+        outcome => outcome.map(|()| listed),
     }
 }

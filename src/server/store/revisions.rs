@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use kube::api::ListParams;
+use kube::api::{ListParams, ObjectMeta};
 use tokio_util::sync::CancellationToken;
 
 pub use self::client::Client;
@@ -89,8 +89,10 @@ impl Revisions {
         if !unknown.is_empty() {
             // Either the last leader did not get to delete these, or our watch has yet to show their objects.
             let configs = kubernetes::api(&self.cluster, &XDS_CONFIG, None);
-            let present = kubernetes::in_time(configs.list_metadata(&ListParams::default())).await?;
-            let present: HashSet<_> = present.into_iter().filter_map(|object| object.metadata.uid).collect();
+            let mut present = HashSet::new();
+            let take = |object: ObjectMeta| present.extend(object.uid);
+            kubernetes::visit_metadata(&self.cluster, configs.resource_url(), &ListParams::default(), take)
+                .await?;
             unknown.retain(|uid| !present.contains(uid));
         }
         self.review_at = (unknown.len() < strangers).then(|| Instant::now() + REVIEW_DELAY);

@@ -166,7 +166,7 @@ impl Watch {
                     continue;
                 }
             }
-            self.recall_missed().await;
+            self.attach_missed().await;
             let began = self.commit();
             if has_edits && !starting {
                 gather_until =
@@ -245,7 +245,7 @@ impl Watch {
 
     /// Call it before the objects are given to the engine. After that, a leader would delete the revisions that it does
     /// not know.
-    async fn recall_missed(&mut self) {
+    async fn attach_missed(&mut self) {
         let missed = std::mem::take(&mut self.missed);
         let reading = Outage::new("reading the generations that were stored during the outage");
         for _ in 0..RECALL_TRIES {

@@ -33,6 +33,9 @@ pub(super) struct Offer {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Open {
     pub(super) offer: Option<Offer>,
+    /// Offers that a later one replaced, oldest first, each with the number of the first response that lacks it. The
+    /// proxy may still ACK a response that had one.
+    pub(super) overtaken: Vec<(Offer, u64)>,
     /// Versions from NACKed or superseded responses. The proxy may have applied them anyway.
     pub(super) maybe: Vec<Arc<Item>>,
     /// The proxy may have something other than what it last ACKed.
@@ -50,6 +53,25 @@ pub(super) struct Open {
 impl Open {
     /// Withdraws the offer, so that no later ACK counts for it.
     pub(super) fn withdraw(&mut self) {
+        self.overtaken.clear();
+        self.suspect_offer();
+    }
+
+    /// Makes `offer` the present one.
+    pub(super) fn replace_offer(&mut self, offer: Offer) {
+        self.overtaken.extend(self.offer.clone().map(|before| (before, offer.since)));
+        self.overtaken.drain(..self.overtaken.len().saturating_sub(MAX_IN_FLIGHT));
+        self.suspect_offer();
+        self.offer = Some(offer);
+    }
+
+    /// Takes the overtaken offer that was in this response, and forgets older ones.
+    fn take_overtaken(&mut self, number: u64) -> Option<Offer> {
+        let sent = self.overtaken.partition_point(|(offer, _)| offer.since <= number);
+        self.overtaken.drain(..sent).next_back().filter(|(_, until)| number < *until).map(|(offer, _)| offer)
+    }
+
+    fn suspect_offer(&mut self) {
         if let Some(item) = self.offer.take().and_then(|offer| offer.item) {
             self.suspect(item);
         }
@@ -241,6 +263,16 @@ impl Channel {
 
     pub(super) fn open(&mut self, name: &Arc<str>) -> &mut Open {
         self.open.entry(name.clone()).or_default()
+    }
+
+    /// What the ACK of that response settles of this name. The name stays open if a later response has another version.
+    pub(super) fn take_accepted(&mut self, name: &str, number: u64) -> Option<Open> {
+        let open = self.open.get_mut(name)?;
+        if open.offer.as_ref().is_some_and(|offer| offer.since <= number) {
+            return self.open.remove(name);
+        }
+        let offer = Some(open.take_overtaken(number)?);
+        Some(Open { offer, doubtful: true, foreign: mem::take(&mut open.foreign), ..Open::default() })
     }
 
     /// Notes that only a response sent from now on can satisfy the proxy on this name.

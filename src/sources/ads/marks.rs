@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, mem, sync::Arc};
 
+use ahash::HashSet;
 use kube::core::SelectorExt;
 
 use super::{Mark, Server, catalog::CatalogEntry, edits::phase, request::Node, session::Report};
@@ -9,10 +10,12 @@ use crate::rollout::ledger::{Ledger, ObjectId};
 
 impl Server {
     pub(super) fn note_report(&mut self, proxy: &Arc<str>, report: &Report) {
-        let is_known = |serial| {
+        let is_proven = |serial| {
             let entries = self.catalog.get(report.object).map_or(&[][..], |object| object.history.entries());
             entries.iter().any(|entry| entry.revision.serial == serial && entry.is_proven())
         };
+        let is_known =
+            |serial| self.proven.contains(&serial) || (is_proven(serial) && self.proven.insert(serial));
         if report.held_up.is_none() && report.accepted.is_none_or(is_known) {
             return;
         }
@@ -96,6 +99,9 @@ impl Server {
         if is_news {
             self.served_before.entry(id).or_insert(before);
             self.marked.insert(id);
+            if !self.proven.is_empty() {
+                self.proven = HashSet::default();
+            }
         }
     }
 

@@ -413,7 +413,8 @@ impl Server {
             for report in &reports {
                 self.note_report(&proxy, report);
             }
-            ledger.report_all(id, reports.into_iter().map(|it| (it.object, it.generation, it.ack_state)));
+            let states = reports.into_iter().map(|it| (it.object, it.generation, it.ack_state));
+            ledger.report_soon(id, states.collect(), now);
             let streams = &mut self.streams;
             let Some(stream) = streams.all.get_mut(&id) else { continue };
             if stream.session.falls_back() {
@@ -431,7 +432,7 @@ impl Server {
             if stream.expires.is_none() && stream.session.is_introduced() {
                 if !mem::replace(&mut stream.is_introduced, true) {
                     if !stream.session.is_resumed() {
-                        ledger.note_new_proxy(id, now);
+                        ledger.note_new_proxy(id, stream.opened);
                     }
                     ledger.introduce_stream(id);
                 }

@@ -31,7 +31,7 @@ use super::{
 /// Envoy uses one.
 const MAX_ADS_STREAMS: usize = 16;
 /// A side is not read while this much waits to be written to the other.
-const BACKLOG: usize = 32 << 10;
+const BACKLOG: usize = 64 << 10;
 /// The relay's own frames to Envoy Gateway wait this long for others to travel with, since a write is dear.
 const OWN_FRAME_DELAY: Duration = Duration::from_secs(1);
 
@@ -105,8 +105,8 @@ impl Connection {
 
     pub fn has_room_for(&self, side: Side) -> bool {
         match side {
-            Side::Proxy => self.to_upstream.len() + self.windows.queued() < 2 * BACKLOG,
-            Side::Upstream => self.to_proxy.len() < BACKLOG && self.to_upstream.len() < 16 * BACKLOG,
+            Side::Proxy => self.to_upstream.len() + self.windows.queued() < BACKLOG,
+            Side::Upstream => self.to_proxy.len() < BACKLOG && self.to_upstream.len() < 8 * BACKLOG,
         }
     }
 

@@ -313,7 +313,7 @@ fn a_proxy_counts_for_as_long_as_its_new_stream_waits_to_start() {
 
 #[test]
 fn after_a_start_no_count_is_published_until_the_proxies_are_back_or_patience_ends() {
-    for (old, new, wait) in [(2, 0, SECOND), (1, 0, 30 * SECOND), (1, 1, SECOND + 29 * SECOND / 3)] {
+    for (old, new, wait) in [(2, 0, SECOND), (1, 0, 30 * SECOND), (1, 1, 10 * SECOND)] {
         let (mut world, returning) = (World::new(), old + new);
         world.put("x", &[cluster("c", 1)]);
         let before = ["p0", "p1"].map(|id| world.join(id, Delta));

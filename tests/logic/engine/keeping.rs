@@ -38,7 +38,7 @@ fn expect_blocked(world: &mut World, object: &str, cause: &str) {
 }
 
 /// Restarts the server with what it has stored of `x`, whose present generation is invalid.
-fn restart_with_invalid_x(world: &mut World) {
+pub(super) fn restart_with_invalid_x(world: &mut World) {
     world.view("x");
     let stored = world.engine.take_last_good_updates().remove(&world.objects[&name("x")].uid).unwrap();
     world.crash();

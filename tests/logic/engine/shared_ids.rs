@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use rollcall::model::resource::Protocol::Delta;
+use rollcall::{model::resource::Protocol::Delta, sim::Fault};
 
-use crate::{engine::world::*, support::config::*};
+use crate::{
+    engine::{keeping::restart_with_invalid_x, world::*},
+    support::config::*,
+};
 
 fn twins() -> (World, usize, usize) {
     let mut world = World::new();
@@ -88,4 +91,19 @@ fn a_whole_fleet_with_one_id_reconnects_and_needs_its_last_proxy() {
     world.connect(fleet[0]);
     world.run();
     world.expect("x", "2 UpToDate");
+}
+
+#[test]
+fn one_keeps_a_generation_that_the_other_has_refused() {
+    let (mut world, strict, tolerant) = twins();
+    world.refuse(strict, &[cluster("c", 2)], Fault::Named("no".into()));
+    world.put("x", &[cluster("c", 2)]);
+    world.run();
+    world.put_invalid("x");
+    restart_with_invalid_x(&mut world);
+    for peer in [strict, tolerant] {
+        world.connect(peer);
+        world.run();
+    }
+    assert!(world.runs(strict, &cluster("c", 1)) && world.runs(tolerant, &cluster("c", 2)));
 }

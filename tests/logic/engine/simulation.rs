@@ -72,6 +72,8 @@ struct Sim {
     /// How many status writes the events so far could justify.
     write_budget: usize,
     broken: Option<Broken>,
+    /// The ledger treats every report as it does a large mesh's.
+    delays_reports: bool,
     is_verbose: bool,
     trace: DefaultHasher,
 }
@@ -104,6 +106,7 @@ impl Sim {
             edits: Edits::default(),
             write_budget: 0,
             broken: None,
+            delays_reports: seed % 2 == 1,
             is_verbose,
             trace: DefaultHasher::new(),
         }
@@ -208,7 +211,7 @@ fn every_promise_holds_under_faults() {
 fn seeds_that_found_faults_pass() {
     for seed in [
         1995, 3438, 3973, 4076, 4535, 7845, 10383, 10675, 11402, 11428, 11551, 12896, 13401, 14043, 15983,
-        16416, 18248, 19210, 3607,
+        16416, 18248, 19210, 3607, 15104, 19317, 10177, 10965, 11717,
     ] {
         assert_eq!(Sim::new(seed, None, false).run().err(), None, "seed {seed}");
     }

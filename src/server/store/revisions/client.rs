@@ -112,9 +112,10 @@ impl Client {
     }
 
     pub(super) async fn list(&self, params: ListParams) -> anyhow::Result<Inventory> {
-        let listed = kubernetes::in_time(self.api.list_metadata(&params.labels(UID_LABEL))).await?;
+        let (client, params) = (self.api.clone().into_client(), params.labels(UID_LABEL));
         let mut inventory = Inventory::default();
-        listed.iter().for_each(|object| inventory.note(&object.metadata));
+        kubernetes::visit_metadata(&client, self.api.resource_url(), &params, |it| inventory.note(&it))
+            .await?;
         Ok(inventory)
     }
 

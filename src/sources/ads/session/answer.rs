@@ -48,7 +48,13 @@ impl Session {
         (channel.refused, channel.refusals) = (None, 0);
         let has_changed = channel.declared.take().is_some_and(|declared| declared != version.to_string());
         let replaces_unknown = mem::take(&mut channel.is_guessed) && has_changed;
-        let carried = |open: &Open| open.offer.as_ref().is_some_and(|offer| offer.since <= number);
+        let carried = |open: &Open| {
+            open.overtaken
+                .iter()
+                .map(|(offer, _)| offer)
+                .chain(&open.offer)
+                .any(|offer| offer.since <= number)
+        };
         let keys: Vec<_> = channel
             .open
             .iter()
@@ -63,7 +69,7 @@ impl Session {
             self.mark_holders_dirty(&key);
             let channel = self.channel_mut(ty);
             let Some(Open { offer: Some(offer), doubtful, foreign, maybe, .. }) =
-                channel.open.remove(&key.name)
+                channel.take_accepted(&key.name, number)
             else {
                 continue;
             };

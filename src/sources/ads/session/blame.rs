@@ -82,7 +82,9 @@ impl Session {
                 generation,
                 cause,
                 refused: Vec::new(),
+                is_inherited: false,
             });
+            hold.is_inherited = false;
             let attempts = match hold.cause {
                 Cause::Rejected { retry_at: None, attempts, .. } => {
                     // Secrets are tried again one at a time, so the others still stand refused.

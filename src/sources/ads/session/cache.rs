@@ -31,6 +31,8 @@ pub(super) const LARGE: usize = 64;
 /// Outcomes are dropped when they have been unused for `LIFETIME`, or cover `MAX_SIZE` resources in all.
 const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1_000_000;
+/// In a larger mesh the limit is this much for each object, so that the steps of one first sync still fit.
+const MAX_SIZE_PER_OBJECT: usize = 500;
 /// A session without its collections takes as much memory as this many resources in them.
 const BARE_SESSION: usize = 100;
 
@@ -160,7 +162,7 @@ impl Session {
         } else {
             let result = step(self);
             self.share_collections(cache);
-            if cache.outcomes.size() >= MAX_SIZE {
+            if cache.outcomes.size() >= MAX_SIZE.max(MAX_SIZE_PER_OBJECT * self.choices.chosen.len()) {
                 cache.outcomes = Recent::default();
             }
             let mut outcome = Outcome { after: self.clone(), result: Box::new(result.clone()) };

@@ -187,7 +187,7 @@ impl Session {
         let accepted = if is_complete {
             chosen.as_ref().filter(|_| assessment.counts)
         } else {
-            self.choices.accepted(id)
+            self.choices.accepted(id).filter(|accepted| self.is_selected_by(accepted))
         };
         let accepted = accepted.filter(|_| !object.has_converged()).map(|revision| revision.serial);
         let ack_state = self.ack_state(catalog, id, object, assessment, pending_removal);

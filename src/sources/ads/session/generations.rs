@@ -155,7 +155,7 @@ impl Session {
             return;
         }
         let (history, chosen) = (&object.history, self.choices.chosen.get(&id));
-        let instead = if self.rejections.is_rejected(id) {
+        let instead = if self.rejections.is_rejected(id) && !self.rejections.is_inherited(id) {
             // The proxy has already fallen back, and need not be sent the rejected generation again.
             let kept = self.rejections.keeps_back(id).then_some(chosen).flatten();
             let converged = history.entries().first().filter(|entry| entry.converged);
@@ -169,7 +169,9 @@ impl Session {
 
     /// Notes how far the proxy has got with the chosen generation, before another is chosen.
     fn note_progress(&mut self, history: &History, id: ObjectId) {
-        let Some(chosen) = self.choices.chosen.get(&id).cloned() else { return };
+        let Some(chosen) = self.choices.chosen.get(&id).cloned() else {
+            return self.note_unselected(history, id);
+        };
         let is_complete = !(self.evaluation.incomplete.contains_key(&id)
             || self.evaluation.dirty.contains(&id)
             || self.rejections.keeps_back(id));
@@ -184,6 +186,18 @@ impl Session {
         };
         if chosen.items.iter().all(is_sent) {
             self.choices.progress.entry(id).or_default().sent = Some(chosen);
+        }
+    }
+
+    /// A proxy that a generation has let go of does not return to an earlier one when it rejects the next.
+    fn note_unselected(&mut self, history: &History, id: ObjectId) {
+        let Some((latest, earlier)) = history.entries().split_last() else { return };
+        let last = earlier.iter().rfind(|entry| !entry.selects_nobody).map(|entry| &entry.revision);
+        if let Some(last) = last.filter(|last| !self.is_selected_by(last))
+            && self.is_selected_by(&latest.revision)
+            && self.is_introduced()
+        {
+            self.choices.progress.insert(id, Progress { accepted: Some(last.clone()), sent: None });
         }
     }
 

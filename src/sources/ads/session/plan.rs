@@ -313,8 +313,7 @@ impl Session {
             });
             let open = channel.open(name);
             if !open.offer.as_ref().is_some_and(|offer| same(offer.item.as_ref(), item.as_ref())) {
-                open.withdraw();
-                open.offer = Some(Offer { item: item.clone(), since: number });
+                open.replace_offer(Offer { item: item.clone(), since: number });
                 open.is_update = is_update && (open.is_update || !open.doubtful);
                 open.doubtful |= differs;
             }

@@ -23,6 +23,8 @@ pub(super) struct Fallback {
     pub(super) cause: Cause,
     /// Content that is not sent even if the earlier generation has it too.
     pub(super) refused: Vec<Arc<Item>>,
+    /// It is from an earlier stream, which may have been that of another proxy with the same name.
+    pub(super) is_inherited: bool,
 }
 
 #[derive(Clone, Hash)]
@@ -83,6 +85,10 @@ impl Rejections {
         self.holds.get(&id).is_some_and(|hold| matches!(hold.cause, Cause::Rejected { .. }))
     }
 
+    pub(super) fn is_inherited(&self, id: ObjectId) -> bool {
+        self.holds.get(&id).is_some_and(|hold| hold.is_inherited)
+    }
+
     pub(super) fn is_suspect(&self, id: ObjectId) -> bool {
         self.holds.get(&id).is_some_and(|hold| matches!(hold.cause, Cause::Suspect { .. }))
     }
@@ -114,7 +120,7 @@ impl Rejections {
             let mut hold = hold.clone();
             if let Cause::Rejected { retry_at, .. } = &mut hold.cause {
                 *retry_at = None;
-                self.holds.insert(*id, hold);
+                self.holds.insert(*id, Fallback { is_inherited: true, ..hold });
             }
         }
     }

@@ -247,7 +247,10 @@ impl Sim {
                 format!("r{slot}")
             };
             self.note(format_args!("{name} starts"));
-            self.slots[slot] = Some(Process::new(&name, run, self.are_lone, now));
+            let process = self.slots[slot].insert(Process::new(&name, run, self.are_lone, now));
+            if self.delays_reports {
+                process.engine.ledger_mut().delay_all_reports();
+            }
         }
         let Some(process) = self.slots[slot].as_mut().filter(|process| now >= process.frozen_until) else {
             return;
