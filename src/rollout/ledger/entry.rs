@@ -139,6 +139,8 @@ impl Entry {
         let is_newcomer = self.converged
             && matches!(ack_state, Some(AckState::Pending))
             && proxy.is_newcomer(stream)
+            // Left out, it would no longer show as draining.
+            && !self.streams.draining.contains(stream.0)
             && self.proxies.get(proxy.index).is_none_or(|before| before.is_acked());
         if is_newcomer && self.streams.all.insert(stream.0) {
             // The count leaves it out, as it did before.

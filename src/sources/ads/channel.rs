@@ -44,8 +44,8 @@ pub(super) struct Open {
     pub(super) is_update: bool,
     /// The proxy declared this name with a version that this server does not know.
     pub(super) foreign: bool,
-    /// The proxy NACKed the version that it was assumed to have, so the assumption was wrong.
-    pub(super) is_disproved: bool,
+    /// The versions that the proxy was assumed to have, and NACKed.
+    pub(super) disproved: Vec<Digest>,
     /// The proxy waits for an answer on this name, even an unchanged one.
     pub(super) owed: bool,
 }
@@ -214,8 +214,8 @@ impl Channel {
 
     /// Notes that the proxy does not have the version that it was assumed to have.
     pub(super) fn disprove(&mut self, name: &Arc<str>) {
-        self.set_held(name, None);
-        self.open(name).is_disproved = true;
+        let assumed = self.set_held(name, None);
+        self.open(name).disproved.extend(assumed.map(|item| item.digest));
     }
 
     /// The version of all that the proxy would hold with these changes.

@@ -9,7 +9,8 @@ use super::{Mark, Server, catalog::CatalogEntry, edits::phase, request::Node, se
 use crate::rollout::ledger::{Ledger, ObjectId};
 
 impl Server {
-    pub(super) fn note_report(&mut self, proxy: &Arc<str>, report: &Report) {
+    /// With `is_shared`, another stream has the proxy's name.
+    pub(super) fn note_report(&mut self, proxy: &Arc<str>, is_shared: bool, report: &Report) {
         let is_proven = |serial| {
             let entries = self.catalog.get(report.object).map_or(&[][..], |object| object.history.entries());
             entries.iter().any(|entry| entry.revision.serial == serial && entry.is_proven())
@@ -23,7 +24,9 @@ impl Server {
             let mut is_news = false;
             for entry in object.history.entries_mut() {
                 let is = |serial| serial == Some(entry.revision.serial);
-                is_news |= entry.note(proxy, is(report.accepted), is(report.held_up));
+                // Otherwise one would take back the other's refusal, and that one would be sent the generation again.
+                let still_refuses = is_shared && entry.is_held_up_by(proxy);
+                is_news |= entry.note(proxy, is(report.accepted), is(report.held_up) || still_refuses);
             }
             is_news
         });

@@ -409,9 +409,11 @@ impl Server {
             let Some(stream) = self.streams.all.get_mut(&id) else { continue };
             let reports = stream.session.evaluate(&self.catalog, &mut self.streams.cache, now);
             let proxy = stream.session.node.name.clone();
+            let is_shared =
+                !reports.is_empty() && self.streams.siblings(id).any(|(_, it)| it.expires.is_none());
             self.report_secrets(ledger, id, &reports);
             for report in &reports {
-                self.note_report(&proxy, report);
+                self.note_report(&proxy, is_shared, report);
             }
             let states = reports.into_iter().map(|it| (it.object, it.generation, it.ack_state));
             ledger.report_soon(id, states.collect(), now);

@@ -45,6 +45,10 @@ impl Entry {
         !(self.converged || self.held_up_elsewhere.is_empty() && self.held_up_by.is_empty())
     }
 
+    pub(in crate::sources::ads) fn is_held_up_by(&self, proxy: &str) -> bool {
+        self.held_up_by.contains(proxy)
+    }
+
     /// Proxies have accepted it, and none has rejected it.
     pub(in crate::sources::ads) fn is_proven(&self) -> bool {
         self.accepted && !self.is_held_up()

@@ -138,6 +138,8 @@ impl Session {
                 self.channel_mut(ty).disprove(&key.name);
             }
         }
+        // It may have an older version.
+        self.renew_guesses(catalog);
     }
 
     /// Returns the suspects, and whether all of them are at fault rather than at least one.

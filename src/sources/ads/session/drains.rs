@@ -122,6 +122,13 @@ impl Session {
         }
     }
 
+    /// Notes that a listener which an earlier stream has taken away still uses this route table.
+    pub(super) fn start_table_drain(&mut self, table: &Item) {
+        if self.node.is_envoy {
+            self.drains.start(Use { of: Some(table.key().clone()), by: table.owner });
+        }
+    }
+
     /// Notes that a listener whose content is not known may be draining.
     pub(super) fn start_unknown_drain(&mut self, by: Option<ObjectId>) {
         if self.node.is_envoy {
@@ -176,6 +183,8 @@ impl Session {
                 && by.is_some_and(|by| catalog.is_deleted(by))
                 && self.is_of_deleted_object(catalog, key);
             next.extend((!is_removed).then_some(key));
+            // The proxy takes a table that is on its way when it subscribes again, and the stream has forgotten that.
+            in_drain.any_cluster |= key.ty == ResourceType::Routes && !self.has_some_version(key);
         }
         while let Some(key) = next.pop() {
             if in_drain.keys.insert(key.clone()) {

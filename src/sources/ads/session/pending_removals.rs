@@ -163,9 +163,10 @@ impl Session {
             }
         }
         for owner in self.drains.owners().filter(|owner| !catalog.is_deleted(*owner)) {
-            pending_removals
-                .entry(catalog.replacement_of(owner).unwrap_or(owner))
-                .or_insert(PendingRemoval::Draining);
+            // An object that was replaced stays too, since only its generations show what its listeners use.
+            for id in [owner].into_iter().chain(catalog.replacement_of(owner)) {
+                pending_removals.entry(id).or_insert(PendingRemoval::Draining);
+            }
         }
         (pending_removals, unknown)
     }

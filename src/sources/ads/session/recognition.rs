@@ -141,7 +141,8 @@ impl Session {
                 let (channel, name) = (self.channel(ty), item.key().name.clone());
                 let may_have_it =
                     channel.declared.is_some() || channel.open.get(&name).is_some_and(|open| open.foreign);
-                let is_disproved = channel.open.get(&name).is_some_and(|open| open.is_disproved);
+                let is_disproved =
+                    channel.open.get(&name).is_some_and(|open| open.disproved.contains(&item.digest));
                 if may_have_it
                     && !is_disproved
                     && channel.held(&name).is_none()

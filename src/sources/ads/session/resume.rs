@@ -103,7 +103,14 @@ impl Session {
             }
         }
         let names = channel.open.keys().cloned().collect();
-        // Only a draining listener stays subscribed to a route table that no present one names.
+        if ty == ResourceType::Routes {
+            self.resume_table_drains(catalog, &foreign);
+        }
+        names
+    }
+
+    /// Only a draining listener stays subscribed to a route table that no present one names.
+    fn resume_table_drains(&mut self, catalog: &Catalog, foreign: &[Key]) {
         let is_orphan = |key: &Key| {
             if self.channel(ResourceType::Listener).is_guessed {
                 !self.is_referred_to(catalog, key)
@@ -111,14 +118,21 @@ impl Session {
                 self.is_unused(key)
             }
         };
-        if ty == ResourceType::Routes && foreign.iter().any(is_orphan) {
+        // A table that no object's listener names is for a listener of the bootstrap.
+        let was_named = |key: &Key| catalog.referrers(&self.node.namespace, key).next().is_some();
+        let has_listeners = self.has_asked_for(ResourceType::Listener);
+        let tables = self.channel(ResourceType::Routes).all_held().filter(|_| has_listeners);
+        let known: Vec<_> = tables.filter(|it| was_named(it.key()) && is_orphan(it.key())).cloned().collect();
+        if foreign.iter().any(is_orphan) {
             let listeners = self.channel(ResourceType::Listener);
             let owners: Vec<_> = listeners.all_held().map(|listener| listener.owner).chain([None]).collect();
             for owner in owners {
                 self.start_unknown_drain(owner);
             }
         }
-        names
+        for table in known {
+            self.start_table_drain(&table);
+        }
     }
 
     /// Assumes that the proxy is draining every recently replaced listener, because xDS gives it no way to say so.
