@@ -35,7 +35,9 @@ fn begun(now: Instant) -> Connection {
     let mut connection = Connection::new(now);
     connection.read(Side::Proxy, &[PREFACE, &SETTINGS].concat(), now).unwrap();
     connection.read(Side::Upstream, &SETTINGS, now).unwrap();
-    [Side::Proxy, Side::Upstream].into_iter().for_each(|side| _ = written(&mut connection, side));
+    for side in [Side::Proxy, Side::Upstream] {
+        written(&mut connection, side);
+    }
     connection
 }
 
@@ -56,11 +58,11 @@ async fn relay(mut proxy: DuplexStream, mut upstream: DuplexStream, mut rng: Rng
         if proxy.write_all(&outputs[0]).await.and(upstream.write_all(&outputs[1]).await).is_err() {
             return replies;
         }
-        let ([first, second], size) = (&mut buffers, 1 << rng.usize(2..15));
+        let ([first, second], most) = (&mut buffers, 1 << rng.usize(2..15));
         let (side, count) = tokio::select! {
             biased;
-            read = proxy.read(&mut first[..size]), if connection.has_room_for(Side::Proxy) => (Side::Proxy, read),
-            read = upstream.read(&mut second[..size]) => (Side::Upstream, read),
+            read = proxy.read(&mut first[..most]), if connection.has_room_for(Side::Proxy) => (Side::Proxy, read),
+            read = upstream.read(&mut second[..most]) => (Side::Upstream, read),
             () = tokio::time::sleep_until(deadline.into()) => continue,
         };
         let Ok(count @ 1..) = count else { return replies };
