@@ -319,7 +319,8 @@ impl Ledger {
     pub fn advance(&mut self, now: Instant) {
         self.fire_timers(now);
         self.review_barrier(now);
-        if !self.dirty.is_empty() || self.backlog.deadline().is_some_and(|due| due <= now) {
+        let may_converge = |object| self.entries.get(&object).is_some_and(|entry| !entry.converged);
+        if self.backlog.deadline().is_some_and(|due| due <= now || self.dirty.iter().any(may_converge)) {
             self.record_backlog();
             self.review_barrier(now);
         }

@@ -2,7 +2,7 @@
 //!
 //! A proxy that connects to a mesh reports on every object, and the next proxy says the same. Going over all objects
 //! for each of them misses the CPU's cache at every step. The backlog is recorded before any object is changed or
-//! concluded on, so until then the ledger is as it would be had those proxies come a little later.
+//! can converge, so until then the ledger is as it would be had those proxies come a little later.
 
 use std::{
     mem,
@@ -76,7 +76,8 @@ impl Backlog {
 impl Ledger {
     /// Like [`Ledger::report`], for several objects. If they are many, they are recorded a little later.
     pub fn report_soon(&mut self, stream: StreamId, reports: Vec<Report>, now: Instant) {
-        if reports.len() < self.backlog.large {
+        // Recording a stream's few later reports at once would take the whole backlog along.
+        if reports.is_empty() || (reports.len() < self.backlog.large && !self.backlog.has(stream)) {
             return self.report_now(stream, &reports);
         }
         let wait = WAIT_FOR_EACH.saturating_mul(reports.len().try_into().unwrap_or(u32::MAX));

@@ -142,6 +142,21 @@ fn a_copy_of_a_tally_learns_of_the_start_and_the_end_of_a_drain() {
 }
 
 #[test]
+fn a_report_on_a_converged_object_leaves_the_backlog_until_it_is_due() {
+    let mut fixture = Fixture::new();
+    fixture.ledger.confirm(fixture.object, 1);
+    fixture.stream("one", "shop/a", AckState::Acked);
+    fixture.rollout();
+    fixture.ledger.delay_all_reports();
+    let late = fixture.ledger.open_stream("one", &"shop/b".into(), fixture.now);
+    fixture.ledger.report_soon(late, vec![(fixture.object, 1, Some(AckState::Acked))], fixture.now);
+    fixture.stream("one", "shop/c", AckState::Acked);
+    assert_eq!(fixture.rollout().progress, Progress { acked: 2, total: 2, rejected: 0 });
+    fixture.now = fixture.ledger.deadline().unwrap();
+    assert_eq!(fixture.rollout().progress, Progress { acked: 3, total: 3, rejected: 0 });
+}
+
+#[test]
 fn reports_that_were_put_aside_are_recorded_before_anything_converges() {
     let mut fixture = Fixture::new();
     fixture.ledger.confirm(fixture.object, 1);
