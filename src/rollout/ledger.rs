@@ -57,7 +57,11 @@ enum Timer {
     NewcomerCounts(StreamId),
     NewProxiesCount,
     Overdue(ObjectId),
+    LeftBlocked(ObjectId),
 }
+
+/// A proxy that has left while it blocked a deletion goes on blocking it for this many times the patience.
+const LEFT_BLOCKED_PATIENCES: u32 = 10;
 
 pub struct Ledger {
     patience: Duration,
@@ -245,7 +249,7 @@ impl Ledger {
         let Some(index) = self.registry.find_proxy_of(stream) else { return };
         let proxy = self.registry.proxy_streams(index);
         for object in self.registry.objects_of(stream).iter() {
-            self.update(object, |entry, _| entry.record(stream, None, &proxy));
+            self.update(object, |entry, _| entry.remove(stream, &proxy));
         }
         if let Some(counts_from) = self.registry.remove(stream) {
             self.timers.cancel(counts_from, Timer::NewcomerCounts(stream));
@@ -303,6 +307,11 @@ impl Ledger {
                     let rejection = Rejection { proxy, error: error.to_string() };
                     self.events.push((*object, RolloutEvent::Rejected(rejection)));
                 }
+                if let (Some(AckState::Blocked(_)), None | Some(AckState::Pending | AckState::Draining)) =
+                    (&before, &ack_state)
+                {
+                    entry.left_blocked = None;
+                }
                 entry.record(*stream, ack_state, proxy);
                 has_changed = true;
             }
@@ -336,6 +345,10 @@ impl Ledger {
                     self.timers.cancel(at, timer);
                 }
                 self.timers.extend(entry.unfinished_since.map(timer));
+            }
+            if let Some(left) = entry.left_blocked.as_mut().filter(|left| left.until.is_none()) {
+                let until = *left.until.insert(now + self.patience * LEFT_BLOCKED_PATIENCES);
+                self.timers.extend([(until, Timer::LeftBlocked(object))]);
             }
             if whole && entry.is_gone() {
                 self.entries.remove(&object);
@@ -401,6 +414,9 @@ impl Ledger {
                 // It only has `advance` called.
                 Timer::NewProxiesCount => {}
                 Timer::Overdue(object) => self.update(object, |entry, _| entry.overdue = true),
+                Timer::LeftBlocked(object) => self.update(object, |entry, _| {
+                    entry.left_blocked.take_if(|left| left.until.is_some_and(|until| until <= now));
+                }),
                 Timer::NewcomerCounts(stream) => {
                     self.record_backlog_of(stream);
                     self.registry.mature(stream);

@@ -3,7 +3,7 @@
 mod past;
 mod query;
 
-use std::{borrow::Cow, cmp::Reverse, mem, time::Instant};
+use std::{borrow::Cow, cmp::Reverse, mem, sync::Arc, time::Instant};
 
 use self::past::EarlierGenerations;
 use super::{
@@ -46,6 +46,15 @@ pub(super) struct Entry {
     timed: BitSet,
     /// How many of those `conclude` has yet to emit an event for.
     new_acks: usize,
+    /// Why a proxy that has left could not drop this deleted object. It may return, and in state-of-the-world it then
+    /// keeps only the clusters that it is sent.
+    pub(super) left_blocked: Option<LeftBlocked>,
+}
+
+pub(super) struct LeftBlocked {
+    cause: Arc<str>,
+    /// `None` until the ledger next advances.
+    pub(super) until: Option<Instant>,
 }
 
 impl Entry {
@@ -69,6 +78,7 @@ impl Entry {
             joined: BitSet::default(),
             timed: BitSet::default(),
             new_acks: 0,
+            left_blocked: None,
         }
     }
 
@@ -76,7 +86,7 @@ impl Entry {
         (self.generation, self.phase) = (generation, phase);
         (self.processed, self.restarted) = (false, true);
         self.streams.set_all_pending();
-        self.unknown_reason = None;
+        (self.unknown_reason, self.left_blocked) = (None, None);
         if phase != Phase::Served {
             self.past.fall_back();
         }
@@ -159,6 +169,16 @@ impl Entry {
         }
         self.streams.set(stream.0, ack_state);
         self.recount(proxy);
+    }
+
+    /// Forgets a stream whose grace period has ended.
+    pub(super) fn remove(&mut self, stream: StreamId, proxy: &ProxyStreams) {
+        if let (Phase::Deleted, Source::Ads, Some(AckState::Blocked(cause))) =
+            (self.phase, self.source, self.ack_state(stream))
+        {
+            self.left_blocked = Some(LeftBlocked { cause, until: None });
+        }
+        self.record(stream, None, proxy);
     }
 
     /// Starts to count a newcomer that has taken too long. Returns false if it counted already.
@@ -260,6 +280,7 @@ impl Entry {
             && self.processed
             && self.uncertainty().is_none()
             && self.streams.all.is_empty()
+            && self.left_blocked.is_none()
     }
 
     pub(super) fn rollout(&self, registry: &ProxyRegistry, names: usize) -> Rollout {
@@ -267,7 +288,7 @@ impl Entry {
         let mut progress = Progress { acked, total, rejected: 0 };
         let mut behind = &self.proxies.all - &*self.up_to_date();
         let mut rejections = Vec::new();
-        let mut blocked = None;
+        let mut blocked = self.left_blocked.as_ref().map(|left| &left.cause);
         for (&proxy, problem) in &self.proxies.problems {
             match problem {
                 AckState::Rejected(error) => {

@@ -13,7 +13,10 @@ use super::{
     sharing::Selectors,
     superseded::Superseded,
 };
-use crate::{model::resource::Key, rollout::ledger::ObjectId};
+use crate::{
+    model::resource::{Key, ResourceType},
+    rollout::ledger::ObjectId,
+};
 
 /// Breaks the tie when objects of one namespace start to define the same resource name at once. The lowest wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -315,6 +318,24 @@ impl Catalog {
     pub(super) fn supplies(&self, namespace: &str, key: &Key) -> bool {
         self.claimants(namespace, key)
             .any(|id| self.objects[&id].serving().is_some_and(|r| r.get(key).is_some()))
+    }
+
+    /// The serials of the object's retired generations that have the last version of a cluster which some route names
+    /// and no object supplies. Proxies that kept it for a drain may have taken that route since.
+    pub(super) fn retired_in_use(&self, id: ObjectId) -> Vec<u64> {
+        let Some(object) = self.get(id) else { return Vec::new() };
+        let lacks = |referrer: &ObjectId, key: &Key| {
+            self.get(*referrer).is_some_and(|it| !it.is_deleted() && !self.supplies(&it.namespace, key))
+        };
+        let mut seen = BTreeSet::new();
+        let in_use = object.history.retired().rev().filter(|revision| {
+            let keys = revision.items.iter().map(|item| item.key());
+            let last: Vec<_> =
+                keys.filter(|key| key.ty == ResourceType::Cluster && seen.insert(*key)).collect();
+            last.into_iter()
+                .any(|key| self.dependants(&object.namespace, key).iter().any(|it| lacks(it, key)))
+        });
+        in_use.map(|revision| revision.serial).collect()
     }
 
     /// `namespace/name`, for messages.

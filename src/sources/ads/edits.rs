@@ -226,9 +226,9 @@ impl Server {
             });
         }
         while let Some(id) = self.retirement.next_due(now) {
-            let mut next = None;
+            let (mut next, needed) = (None, self.catalog.retired_in_use(id));
             self.catalog.update(id, |object| {
-                next = object.history.expire_retired(now, now + self.settings.drain_time);
+                next = object.history.expire_retired(now, now + self.settings.drain_time, &needed);
             });
             self.retirement.schedule(id, next);
             self.marked.insert(id);

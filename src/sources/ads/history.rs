@@ -146,9 +146,13 @@ impl History {
         self.entries.iter_mut().for_each(|entry| entry.converged = false);
     }
 
-    /// Sets the expiry of newly retired generations to `end`, and drops expired ones. Returns the next expiry.
-    pub(super) fn expire_retired(&mut self, now: Instant, end: Instant) -> Option<Instant> {
-        self.retired.retain_mut(|retired| now < *retired.until.get_or_insert(end));
+    /// Sets the expiry of newly retired generations to `end`, and drops expired ones. Those with a serial in `needed`
+    /// start anew instead. Returns the next expiry.
+    pub(super) fn expire_retired(&mut self, now: Instant, end: Instant, needed: &[u64]) -> Option<Instant> {
+        self.retired.retain_mut(|retired| {
+            retired.until.take_if(|until| *until <= now && needed.contains(&retired.revision.serial));
+            now < *retired.until.get_or_insert(end)
+        });
         self.retired.iter().filter_map(|retired| retired.until).min()
     }
 
