@@ -143,6 +143,9 @@ pub struct Resource {
     /// Those of `references` that it takes effect without: extension configs with a default that Envoy applies
     /// at once. Sorted.
     pub optional: Vec<Key>,
+    /// The clusters that a listener names outside its routes, as a TCP proxy or a filter does. Envoy loads the listener
+    /// whether or not they exist.
+    pub unchecked: Box<[Key]>,
     pub grpc: grpc::Routing,
     /// The sockets that a listener binds, in a form that is equal when two listeners would collide.
     pub addresses: Vec<String>,
@@ -153,8 +156,17 @@ pub struct Resource {
 impl Resource {
     /// A resource with no references and no addresses.
     pub fn bare(key: Key, body: Bytes) -> Self {
-        let (references, optional, addresses) = Default::default();
-        Self { key, body, references, optional, grpc: grpc::Routing::Unknown, addresses, from: None }
+        let (references, optional, unchecked, addresses) = Default::default();
+        Self {
+            key,
+            body,
+            references,
+            optional,
+            unchecked,
+            grpc: grpc::Routing::Unknown,
+            addresses,
+            from: None,
+        }
     }
 
     /// What stands in a generation for an entry of `endpointsFrom` or `secretsFrom`.

@@ -111,6 +111,11 @@ impl Ledger {
         self.update(object, |entry, registry| entry.restart(generation, phase, registry));
     }
 
+    /// Keeps a deleted object for proxies that are away, as if one had left while it blocked the deletion. `None` ends that.
+    pub fn block_deletion(&mut self, object: ObjectId, cause: Option<Arc<str>>) {
+        self.update(object, |entry, _| entry.block_deletion(cause));
+    }
+
     /// Changes what is said to be served in place of an invalid generation.
     pub fn set_phase(&mut self, object: ObjectId, phase: Phase) {
         self.update(object, |entry, _| entry.phase = phase);

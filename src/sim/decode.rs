@@ -14,8 +14,11 @@ use envoy_types::pb::{
             route::v3::{RouteConfiguration, route::Action, route_action::ClusterSpecifier},
         },
         extensions::{
-            filters::network::http_connection_manager::v3::{
-                HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
+            filters::network::{
+                http_connection_manager::v3::{
+                    HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
+                },
+                tcp_proxy::v3::{TcpProxy, tcp_proxy},
             },
             transport_sockets::tls::v3::{DownstreamTlsContext, common_tls_context::ValidationContextType},
         },
@@ -65,7 +68,7 @@ struct Named {
 }
 
 pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), DecodeError> {
-    let mut loaded = Loaded::default();
+    let mut loaded = Loaded { body: body.clone(), ..Loaded::default() };
     let name = match ty {
         ResourceType::Cluster => load_cluster(cluster::Cluster::decode(&*body)?, &mut loaded),
         ResourceType::Listener => load_listener(listener::Listener::decode(&*body)?, &mut loaded)?,
@@ -73,7 +76,7 @@ pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), De
         ResourceType::Endpoints => ClusterLoadAssignment::decode(&*body)?.cluster_name,
         ResourceType::Runtime | ResourceType::Secret | ResourceType::Extension => Named::decode(&*body)?.name,
     };
-    Ok((name, Loaded { body, ..loaded }))
+    Ok((name, loaded))
 }
 
 fn load_cluster(cluster: cluster::Cluster, loaded: &mut Loaded) -> String {
@@ -99,7 +102,20 @@ fn load_cluster(cluster: cluster::Cluster, loaded: &mut Loaded) -> String {
     cluster.name
 }
 
-fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<String, DecodeError> {
+fn load_listener(mut listener: listener::Listener, loaded: &mut Loaded) -> Result<String, DecodeError> {
+    let is_unreachable = |chain: &mut listener::FilterChain| {
+        let protocol = chain.filter_chain_match.as_ref().map_or("", |it| &it.transport_protocol);
+        !["", "tls", "raw_buffer", "quic"].contains(&protocol)
+    };
+    // Envoy checks such a chain. It gets no traffic, and comes and goes without a drain.
+    if let Some(mut chain) = listener.filter_chains.pop_if(is_unreachable) {
+        let added = listener::Listener { filter_chains: vec![chain.clone()], ..Default::default() };
+        loaded.body.truncate(loaded.body.len().saturating_sub(added.encoded_len()));
+        chain.filter_chain_match = None;
+        let mut checked = Loaded::default();
+        load_listener(listener::Listener { filter_chains: vec![chain], ..added }, &mut checked)?;
+        loaded.validated = checked.validated;
+    }
     loaded.address = listener.address.map(|address| address.encode_to_vec());
     let chains: Vec<_> = listener.filter_chains.into_iter().chain(listener.default_filter_chain).collect();
     for socket in chains.iter().filter_map(|chain| chain.transport_socket.as_ref()?.config_type.as_ref()) {
@@ -118,6 +134,12 @@ fn load_listener(listener: listener::Listener, loaded: &mut Loaded) -> Result<St
         let Some(filter::ConfigType::TypedConfig(Any { type_url, value })) = filter.config_type else {
             continue;
         };
+        if type_url.ends_with(".TcpProxy")
+            && let Some(tcp_proxy::ClusterSpecifier::Cluster(name)) =
+                TcpProxy::decode(&*value)?.cluster_specifier
+        {
+            loaded.references.push(Key::new(ResourceType::Cluster, name));
+        }
         if !type_url.ends_with(".HttpConnectionManager") {
             continue;
         }

@@ -75,7 +75,7 @@ impl Proxy {
             let replacement = self.running(&Key::new(Listener, old.name.as_str()));
             old.drains_until = replacement.is_none_or(|new| self.is_warm(new)).then_some(end);
             // An update that is taken back before it is warm leaves the listener as it was.
-            replacement != Some(&old.loaded)
+            replacement.is_none_or(|new| new.body != old.loaded.body)
         });
         self.drains = Some(drains);
     }

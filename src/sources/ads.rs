@@ -2,7 +2,9 @@
 
 mod catalog;
 mod channel;
+mod cluster_check;
 mod cut_off;
+mod discarded;
 mod edits;
 mod freshness;
 mod history;
@@ -102,6 +104,8 @@ pub struct Server {
     served_before: BTreeMap<ObjectId, Served>,
     /// Objects whose latest generation may be waiting for a proxy that its selector matches.
     unselected: BTreeSet<ObjectId>,
+    /// Deleted objects with a cluster that another object's served resource names.
+    named_deletions: BTreeSet<ObjectId>,
     retirement: Retirement,
     /// Counts edits, to tell which object had a name first.
     stamp: u64,
@@ -124,6 +128,7 @@ impl Server {
             proven: ahash::HashSet::default(),
             served_before: BTreeMap::new(),
             unselected: BTreeSet::new(),
+            named_deletions: BTreeSet::new(),
             retirement: Retirement::default(),
             stamp: edits::FIRST_STAMP,
             is_loaded: false,
@@ -177,6 +182,7 @@ impl Server {
     pub fn flush(&mut self, ledger: &mut Ledger, now: Instant) {
         self.review_changes(now);
         self.review_marks();
+        self.review_deletions(ledger);
         let changed = mem::take(&mut self.changed);
         let resolved = self.catalog.resolve(now);
         self.reconsider(&changed);
@@ -214,6 +220,7 @@ impl Server {
     pub fn needs_flush(&self) -> bool {
         !(self.changed.is_empty() && self.marked.is_empty())
             || self.retirement.is_due()
+            || self.catalog.discarded.is_due()
             || self.catalog.resolver.is_due()
     }
 }

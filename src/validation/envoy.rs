@@ -54,11 +54,12 @@ impl Schema {
     pub fn inspect(&self, ty: ResourceType, body: Bytes) -> Result<Resource, InspectError> {
         let message = DynamicMessage::decode(self.resource(ty), body.clone())
             .map_err(|source| InspectError { ty, source })?;
-        let (references, optional) = references::of(self, &message);
+        let references::Named { references, optional, unchecked } = references::of(self, &message);
         Ok(Resource {
             key: Key::new(ty, dynamic::text(&message, name_field(ty))),
             references,
             optional,
+            unchecked: if ty == ResourceType::Listener { unchecked.into() } else { Box::default() },
             grpc: grpc::routing(self, ty, &message),
             addresses: if ty == ResourceType::Listener { addresses::of(&message) } else { Vec::new() },
             body,

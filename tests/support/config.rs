@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 const HCM: &str =
     "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+const TCP_PROXY: &str = "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy";
 
 pub fn object(name: &str, resources: &[Value]) -> Value {
     json!({
@@ -85,6 +86,10 @@ pub fn inline_listener(name: &str, port: u16, cluster: &str) -> Value {
     manager.as_object_mut().unwrap().remove("rds");
     let hosts = routes("", cluster)["virtual_hosts"].take();
     listener_with(name, port, &with(manager, "route_config.virtual_hosts", hosts))
+}
+
+pub fn tcp_listener(name: &str, port: u16, cluster: &str) -> Value {
+    listener_with(name, port, &json!({"@type": TCP_PROXY, "stat_prefix": "tcp", "cluster": cluster}))
 }
 
 /// What a proxyless gRPC client asks for.

@@ -176,9 +176,13 @@ impl Entry {
         if let (Phase::Deleted, Source::Ads, Some(AckState::Blocked(cause))) =
             (self.phase, self.source, self.ack_state(stream))
         {
-            self.left_blocked = Some(LeftBlocked { cause, until: None });
+            self.block_deletion(Some(cause));
         }
         self.record(stream, None, proxy);
+    }
+
+    pub(super) fn block_deletion(&mut self, cause: Option<Arc<str>>) {
+        self.left_blocked = cause.map(|cause| LeftBlocked { cause, until: None });
     }
 
     /// Starts to count a newcomer that has taken too long. Returns false if it counted already.

@@ -7,6 +7,7 @@ use kube::core::Selector;
 
 use super::{
     Settings,
+    discarded::{Discarded, DiscardedGenerations},
     history::{Entry, History},
     item::{Item, Revision},
     resolver::{Change, Resolver},
@@ -45,6 +46,8 @@ pub(super) struct CatalogEntry {
     pub(super) superseded: Option<Superseded>,
     /// The object existed before this server started, and there is no record of what proxies were given then.
     pub(super) past_unknown: bool,
+    /// Since the last generation that converged, there have been some that this server has no record of.
+    pub(super) has_gap: bool,
     /// Its selector need not match any proxy.
     pub(super) allow_empty: bool,
     /// The object that was created under this deleted object's name. Users see this object's remaining resources as
@@ -124,6 +127,7 @@ pub(super) struct Catalog {
     /// If set, why proxies may be running config that this server cannot reproduce.
     pub(super) incomplete: Option<Arc<str>>,
     pub(super) resolver: Resolver,
+    pub(super) discarded: DiscardedGenerations,
 }
 
 impl Catalog {
@@ -135,6 +139,7 @@ impl Catalog {
             changes: 0,
             incomplete: None,
             resolver: Resolver::new(settings),
+            discarded: DiscardedGenerations::default(),
         }
     }
 
@@ -196,7 +201,8 @@ impl Catalog {
         is_changed
     }
 
-    pub(super) fn insert(&mut self, id: ObjectId, object: CatalogEntry) {
+    pub(super) fn insert(&mut self, id: ObjectId, mut object: CatalogEntry) {
+        self.discarded.add(&object.namespace, object.history.take_discarded());
         let scope = self.scopes.entry(object.namespace.clone()).or_default();
         self.changes += 1;
         scope.version = self.changes;
@@ -217,7 +223,14 @@ impl Catalog {
         self.objects.insert(id, object);
     }
 
-    pub(super) fn remove(&mut self, id: ObjectId) -> Option<CatalogEntry> {
+    /// Drops an object for good.
+    pub(super) fn forget(&mut self, id: ObjectId) {
+        if let Some(object) = self.remove(id) {
+            self.discarded.add(&object.namespace, object.history.into_discarded());
+        }
+    }
+
+    fn remove(&mut self, id: ObjectId) -> Option<CatalogEntry> {
         let object = self.objects.remove(&id)?;
         self.resolver.remove_object(id, object.placeholders());
         let scope = self.scopes.get_mut(&object.namespace)?;
@@ -270,6 +283,11 @@ impl Catalog {
         self.scopes_for(namespace).flat_map(|scope| scope.objects.iter().copied())
     }
 
+    pub(super) fn discarded_for(&self, namespace: &str) -> impl Iterator<Item = &Discarded> + use<'_> {
+        let own = (namespace != &*self.root).then(|| self.discarded.of(namespace));
+        self.discarded.of(&self.root).chain(own.into_iter().flatten())
+    }
+
     pub(super) fn count_for(&self, namespace: &str) -> usize {
         self.scopes_for(namespace).map(|scope| scope.objects.len()).sum()
     }
@@ -306,12 +324,15 @@ impl Catalog {
 
     /// The objects whose references to `key` an object in `namespace` could satisfy.
     pub(super) fn dependants(&self, namespace: &str, key: &Key) -> Vec<ObjectId> {
-        let scopes: Vec<_> = if namespace == &*self.root {
-            self.scopes.values().collect()
-        } else {
-            self.scopes.get(namespace).into_iter().collect()
-        };
-        scopes.into_iter().filter_map(|scope| scope.referrers.get(key)).flatten().map(|(id, _)| *id).collect()
+        let scopes = self.reached_scopes(namespace);
+        scopes.filter_map(|scope| scope.referrers.get(key)).flatten().map(|(id, _)| *id).collect()
+    }
+
+    /// The scopes whose proxies all get this namespace's objects.
+    fn reached_scopes(&self, namespace: &str) -> impl Iterator<Item = &Scope> + use<'_> {
+        let is_root = namespace == &*self.root;
+        let all = is_root.then(|| self.scopes.values()).into_iter().flatten();
+        all.chain(self.scopes.get(namespace).filter(|_| !is_root))
     }
 
     /// Whether some object that is served to the namespace has the key.
@@ -321,9 +342,12 @@ impl Catalog {
     }
 
     /// The serials of the object's retired generations that have the last version of a cluster which some route names
-    /// and no object supplies. Proxies that kept it for a drain may have taken that route since.
-    pub(super) fn retired_in_use(&self, id: ObjectId) -> Vec<u64> {
-        let Some(object) = self.get(id) else { return Vec::new() };
+    /// and no object supplies. Proxies that kept it for a drain may have taken that route since. It is empty unless
+    /// some generation expires at `now`.
+    pub(super) fn retired_in_use(&self, id: ObjectId, now: Instant) -> Vec<u64> {
+        let Some(object) = self.get(id).filter(|object| object.history.has_expired(now)) else {
+            return Vec::new();
+        };
         let lacks = |referrer: &ObjectId, key: &Key| {
             self.get(*referrer).is_some_and(|it| !it.is_deleted() && !self.supplies(&it.namespace, key))
         };
@@ -336,6 +360,30 @@ impl Catalog {
                 .any(|key| self.dependants(&object.namespace, key).iter().any(|it| lacks(it, key)))
         });
         in_use.map(|revision| revision.serial).collect()
+    }
+
+    /// The served resources of other objects that name a cluster which only this deleted object had: each as its object,
+    /// its key, and the cluster.
+    pub(super) fn naming_deleted(&self, id: ObjectId) -> Vec<(ObjectId, &Key, &Key)> {
+        let Some(object) = self.get(id).filter(|_| self.is_deleted(id)) else { return Vec::new() };
+        let clusters =
+            object.history.items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster);
+        let referrers = clusters.flat_map(|cluster| {
+            // A route of the root namespace may name a cluster of any other.
+            let root = self.scopes.get(&self.root).filter(|_| object.namespace != self.root);
+            let all = self
+                .reached_scopes(&object.namespace)
+                .chain(root)
+                .filter_map(|scope| scope.referrers.get(cluster));
+            all.flatten().map(move |(other, key)| (*other, key, cluster))
+        });
+        let is_served = |(other, key, cluster): &(ObjectId, &Key, &Key)| {
+            let other = &self.objects[other];
+            other.serving().and_then(|it| it.get(key)).is_some_and(|item| item.refers_to(cluster))
+                && !self.supplies(&other.namespace, cluster)
+                && !self.supplies(&object.namespace, cluster)
+        };
+        referrers.filter(is_served).collect()
     }
 
     /// `namespace/name`, for messages.

@@ -78,10 +78,11 @@ impl Open {
     }
 
     /// Notes a version that the proxy may have. Only each object's newest is kept, which bounds the list. One with
-    /// `validate_clusters` may be rejected, and so does not stand for the one before it.
+    /// a check of clusters may be rejected, and so does not stand for the one before it.
     pub(super) fn suspect(&mut self, item: Arc<Item>) {
-        self.maybe
-            .retain(|other| (other.owner, other.validates_clusters) != (item.owner, item.validates_clusters));
+        self.maybe.retain(|other| {
+            (other.owner, other.validates_clusters()) != (item.owner, item.validates_clusters())
+        });
         self.maybe.push(item);
     }
 
@@ -121,6 +122,9 @@ pub(super) struct Channel {
     pub(super) held: SharedMap<Arc<str>, Arc<Item>>,
     held_version: Digest,
     pub(super) open: Shared<OpenNames>,
+    /// The route tables that were on their way when the proxy unsubscribed. It takes one if it subscribes again before
+    /// reading that response.
+    unread: BTreeMap<Arc<str>, Arc<Item>>,
     pub(super) in_flight: VecDeque<InFlightResponse>,
     /// Keeps the newest in-flight body alive, so that other streams can reuse it.
     pub(super) body: Option<Arc<Body>>,
@@ -148,6 +152,7 @@ impl Channel {
             held: SharedMap::default(),
             held_version: Digest::default(),
             open: Shared::default(),
+            unread: BTreeMap::new(),
             in_flight: VecDeque::new(),
             body: None,
             unanswered: false,
@@ -282,6 +287,27 @@ impl Channel {
         open.owed = true;
     }
 
+    /// Forgets a name from which the proxy has unsubscribed. Returns what it held.
+    pub(super) fn unsubscribe(&mut self, name: &Arc<str>) -> Option<Arc<Item>> {
+        let offer = self.open.remove(name).and_then(|open| open.offer);
+        let table = offer.and_then(|offer| offer.item).filter(|_| self.ty == ResourceType::Routes);
+        self.unread.extend(table.map(|table| (name.clone(), table)));
+        self.set_held(name, None)
+    }
+
+    pub(super) fn unread(&self) -> impl Iterator<Item = &Arc<Item>> {
+        self.unread.values()
+    }
+
+    /// Notes that the proxy has asked for this name.
+    pub(super) fn subscribe(&mut self, name: &Arc<str>) {
+        self.owe(name);
+        self.refused = None;
+        if let Some(table) = self.unread.remove(name) {
+            self.open(name).suspect(table);
+        }
+    }
+
     /// Until when the last response holds back the next.
     pub(super) fn busy_until(&self) -> Option<Instant> {
         self.in_flight.back().map(|response| response.sent + FIRST_WAIT * (1 << (self.in_flight.len() - 1)))
@@ -310,6 +336,7 @@ impl Channel {
         let response = self.in_flight.drain(..=at).next_back();
         if self.in_flight.is_empty() {
             self.body = None;
+            self.unread.clear();
         }
         response
     }

@@ -43,6 +43,7 @@ impl Server {
             history,
             superseded: None,
             past_unknown: past.unknown,
+            has_gap: false,
             allow_empty: false,
             replacement: None,
         };
@@ -127,6 +128,8 @@ impl Server {
             }
             // A restore of etcd can bring back an object that had been replaced.
             object.replacement = object.replacement.filter(|_| generation.is_none());
+            let stored = object.history.entries().last().map_or(0, |entry| entry.revision.generation);
+            object.has_gap |= number > object.generation.max(stored) + 1;
             object.generation = number;
             object.latest = match generation {
                 Some(Generation::Valid(content)) => {
@@ -190,6 +193,7 @@ impl Server {
         self.catalog.update(id, |object| {
             object.history.may_drain |= may_drain;
             object.history.converge(at);
+            object.has_gap &= generation < object.generation;
         });
         if self.catalog.get(id).is_some_and(|object| object.history.retired().next().is_some()) {
             self.retirement.review(id);
@@ -200,8 +204,29 @@ impl Server {
 
     /// Drops a deleted object that no proxy holds any more.
     pub fn forget(&mut self, id: ObjectId) {
-        self.catalog.remove(id);
+        self.catalog.forget(id);
         self.unselected.remove(&id);
+    }
+
+    /// Blocks the deletions that would take a cluster from a route whose proxies are all away. Proxies that are connected
+    /// report that themselves.
+    pub(super) fn review_deletions(&mut self, ledger: &mut Ledger) {
+        if self.changed.is_empty() {
+            return;
+        }
+        for id in self.named_deletions.extract_if(.., |id| self.catalog.naming_deleted(*id).is_empty()) {
+            ledger.block_deletion(id, None);
+        }
+        for &id in &self.changed {
+            let naming = self.catalog.naming_deleted(id);
+            self.named_deletions.extend((!naming.is_empty()).then_some(id));
+            let away = naming.into_iter().filter(|(other, ..)| !self.selects_connected_proxy(*other));
+            if let Some((other, key, cluster)) = away.min() {
+                let other = self.catalog.describe(other);
+                let cause = format!("{key} of {other} names {cluster}, and its proxies are not connected.");
+                ledger.block_deletion(id, Some(cause.into()));
+            }
+        }
     }
 
     /// Finishes the changed objects' updates with the parts that need the time or the streams.
@@ -226,13 +251,14 @@ impl Server {
             });
         }
         while let Some(id) = self.retirement.next_due(now) {
-            let (mut next, needed) = (None, self.catalog.retired_in_use(id));
+            let (mut next, needed) = (None, self.catalog.retired_in_use(id, now));
             self.catalog.update(id, |object| {
                 next = object.history.expire_retired(now, now + self.settings.drain_time, &needed);
             });
             self.retirement.schedule(id, next);
             self.marked.insert(id);
         }
+        self.catalog.discarded.tick(now, self.settings.drain_time);
     }
 }
 

@@ -2,10 +2,11 @@
 
 mod entry;
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
 
 pub(super) use self::entry::Entry;
 use super::{
+    discarded::Discarded,
     item::{Item, Revision},
     kept::{KeptGeneration, Marks},
 };
@@ -21,7 +22,15 @@ const MAX_KEPT: usize = 16;
 #[derive(Debug)]
 struct Retired {
     revision: Arc<Revision>,
+    /// If not, proxies may still have taken its clusters.
+    may_be_running: bool,
     until: Option<Instant>,
+}
+
+impl Retired {
+    fn into_discarded(self) -> Discarded {
+        Discarded { revision: self.revision, accepted: self.may_be_running }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -29,6 +38,8 @@ pub(super) struct History {
     /// Oldest first. Only the first can have converged.
     entries: Vec<Entry>,
     retired: Vec<Retired>,
+    /// What was dropped early, until the catalog takes it.
+    discarded: Vec<Discarded>,
     /// A listener has changed around the time that one of `entries` was replaced.
     pub(super) may_drain: bool,
 }
@@ -76,7 +87,10 @@ impl History {
         if marks.draining || (at == 0 && self.entries.first().is_some_and(|first| first.converged)) {
             let at =
                 self.retired.partition_point(|retired| retired.revision.generation < revision.generation);
-            self.retired.insert(at, Retired { revision, until: None });
+            self.retired.insert(
+                at,
+                Retired { revision, may_be_running: marks.accepted || !marks.held_up, until: None },
+            );
             return self.limit_retired();
         }
         self.entries.insert(at, Entry::new(revision, marks));
@@ -101,7 +115,9 @@ impl History {
     fn limit_retired(&mut self) {
         while self.retired.len() > MAX_KEPT / 2 {
             let has_none = |it: &Retired| !it.revision.items.iter().any(|item| item.key().ty.drains());
-            self.retired.remove(self.retired[..MAX_KEPT / 4].iter().position(has_none).unwrap_or(0));
+            let oldest =
+                self.retired.remove(self.retired[..MAX_KEPT / 4].iter().position(has_none).unwrap_or(0));
+            self.discarded.push(oldest.into_discarded());
         }
     }
 
@@ -111,10 +127,11 @@ impl History {
         let kept = self.to_keep();
         let (recent, mut at) = (self.entries.len().saturating_sub(RECENT), 0..);
         // An extra reference means that some session's proxy has that generation or was sent it.
-        self.entries.retain(|entry| {
+        let dropped = self.entries.extract_if(.., |entry| {
             let at = at.next().unwrap_or_default();
-            at >= recent || kept.contains(&at) || Arc::strong_count(&entry.revision) > 1
+            at < recent && !kept.contains(&at) && Arc::strong_count(&entry.revision) == 1
         });
+        self.discarded.extend(dropped.filter(|entry| entry.has_dropped).map(Entry::into_discarded));
     }
 
     /// Makes the entry at that position the oldest that a proxy can be given.
@@ -128,12 +145,15 @@ impl History {
             old.items.iter().map(|item| item.key()).any(|key| key.ty == ResourceType::Cluster && is_lost(key))
         };
         let (first, mut was_refused) = (self.retired.len(), false);
-        for old in older.into_iter().rev().filter(Entry::may_be_running) {
+        for old in older.into_iter().rev().filter(|old| !old.selects_nobody) {
             let is_used = old.drains || (old.has_dropped && has_lost_cluster(&old.revision));
-            // The proxies that rejected a generation drain the one before it.
-            if is_used || was_refused {
-                was_refused = old.is_held_up();
-                self.retired.insert(first, Retired { revision: old.revision, until: None });
+            // The proxies that rejected a generation have the one before it.
+            let is_left = was_refused
+                && (has_lost_cluster(&old.revision) || replaces_listener(&old.revision, &entry.revision));
+            was_refused = old.is_held_up();
+            if is_used || is_left {
+                let may_be_running = old.may_be_running();
+                self.retired.insert(first, Retired { revision: old.revision, may_be_running, until: None });
             }
         }
         self.limit_retired();
@@ -144,6 +164,20 @@ impl History {
     /// resort.
     pub(super) fn rewind(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.converged = false);
+    }
+
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
+        self.retired.iter().any(|retired| retired.until.is_some_and(|until| until <= now))
+    }
+
+    pub(super) fn take_discarded(&mut self) -> Vec<Discarded> {
+        mem::take(&mut self.discarded)
+    }
+
+    /// All of its generations, oldest first.
+    pub(super) fn into_discarded(self) -> impl Iterator<Item = Discarded> {
+        let retired = self.retired.into_iter().map(Retired::into_discarded);
+        retired.chain(self.entries.into_iter().map(Entry::into_discarded))
     }
 
     /// Sets the expiry of newly retired generations to `end`, and drops expired ones. Those with a serial in `needed`
@@ -166,6 +200,11 @@ impl History {
 
     pub(super) fn retired(&self) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
         self.retired.iter().map(|retired| &retired.revision)
+    }
+
+    /// Each with whether a proxy may have had all of it.
+    pub(super) fn retired_with_marks(&self) -> impl Iterator<Item = (&Arc<Revision>, bool)> {
+        self.retired.iter().map(|retired| (&retired.revision, retired.may_be_running))
     }
 
     /// `None` once a later generation has converged.
@@ -203,16 +242,23 @@ impl History {
     }
 
     /// The positions of the entries that a restart needs: the last good one, the converged one, later ones that some
-    /// proxy runs, and any with dropped resources that others may still refer to.
+    /// proxy runs, and any with dropped or added resources that others may refer to.
     fn to_keep(&self) -> BTreeSet<usize> {
         let Some(good) = self.good_position() else { return BTreeSet::new() };
         // Proxies that rejected a generation still have the resources of the one before it.
         let has_dropped = |at: usize| {
-            let next = self.entries.get(at + 1);
-            self.entries[at].has_dropped || next.is_some_and(|next| next.is_held_up() && next.has_dropped)
+            let mut rejected = self.entries[at + 1..].iter().take_while(|next| next.is_held_up());
+            self.entries[at].has_dropped || rejected.any(|next| next.has_dropped)
+        };
+        // Proxies take the clusters of a generation before they are held up by its listeners or routes.
+        let adds_cluster = |entry: &Entry| {
+            let mut added = entry.revision.dropped_by(&self.entries[good].revision);
+            entry.is_held_up() && added.any(|item| item.key().ty == ResourceType::Cluster)
         };
         let is_needed = |(at, entry): &(usize, &Entry)| {
-            (*at > good && entry.accepted) || (*at != good && entry.may_be_running() && has_dropped(*at))
+            (*at > good && entry.accepted)
+                || (*at != good
+                    && if entry.may_be_running() { has_dropped(*at) } else { adds_cluster(entry) })
         };
         let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
         let room = MAX_KEPT - 2 - self.retired.len();
@@ -221,9 +267,11 @@ impl History {
 
     /// What to store, oldest first. A deleted object's clusters may be draining too.
     pub(super) fn kept(&self, is_deleted: bool) -> Vec<KeptGeneration> {
-        let draining = Marks { accepted: true, draining: true, ..Marks::default() };
         let retired =
-            self.retired().map(|revision| KeptGeneration { revision: revision.clone(), marks: draining });
+            self.retired.iter().map(|&Retired { ref revision, may_be_running: accepted, .. }| {
+                let marks = Marks { accepted, held_up: !accepted, draining: true, converged: false };
+                KeptGeneration { revision: revision.clone(), marks }
+            });
         let entries = self.to_keep().into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
             revision: entry.revision.clone(),
             marks: Marks { draining: is_deleted && self.may_drain, ..entry.marks() },

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use kube::core::{Selector, SelectorExt};
 
 use super::{
+    cluster_check,
     sharing::{Fingerprint, Member},
     wire,
 };
@@ -38,12 +39,21 @@ pub struct Item {
     pub(super) stand_in: bool,
     /// The stamp of the edit with which its object began to define this name.
     claimed: u64,
-    /// This is a route table to which the server added `validate_clusters`. It keeps the original's digest, so its
-    /// ACK counts for the original.
-    pub(super) validates_clusters: bool,
+    /// Set if the server has added a check of clusters. The item keeps the original's digest, so its ACK counts for the
+    /// original.
+    pub(super) check: Option<Arc<Check>>,
     /// The fingerprint of the placeholder whose content this is.
     pub(super) placeholder: Option<Fingerprint>,
     pub(super) fingerprint: Fingerprint,
+}
+
+#[derive(Debug)]
+pub(super) struct Check {
+    pub(super) original: Arc<Item>,
+    /// The clusters that the proxy may report as unknown.
+    pub(super) clusters: Vec<Key>,
+    /// Of the bytes that are sent.
+    pub(super) digest: Digest,
 }
 
 impl Hash for Item {
@@ -62,16 +72,7 @@ impl Item {
     fn new(resource: Resource, digest: Digest, owner: Option<ObjectId>, stand_in: bool) -> Self {
         let Resource { key, references, addresses, .. } = &resource;
         let fingerprint = Fingerprint::of(&(key, references, addresses, digest, owner, stand_in));
-        Self {
-            resource,
-            digest,
-            owner,
-            stand_in,
-            claimed: 0,
-            validates_clusters: false,
-            placeholder: None,
-            fingerprint,
-        }
+        Self { resource, digest, owner, stand_in, claimed: 0, check: None, placeholder: None, fingerprint }
     }
 
     pub(super) fn stand_in(key: &Key) -> Arc<Self> {
@@ -89,13 +90,14 @@ impl Item {
             digest,
             placeholder: Some(self.fingerprint),
             fingerprint: Fingerprint::of(&(self.fingerprint, digest)),
+            check: None,
             ..*self
         })
     }
 
     /// The same resource in other bytes. Its ACK counts for this one.
     pub(super) fn with_body(&self, body: Bytes) -> Arc<Self> {
-        Arc::new(Self { resource: Resource { body, ..self.resource.clone() }, ..*self })
+        Arc::new(Self { resource: Resource { body, ..self.resource.clone() }, check: None, ..*self })
     }
 
     /// Whether it stands for content that comes from a Service or a Secret. It is never sent itself.
@@ -108,16 +110,28 @@ impl Item {
         self.digest == written.digest || self.placeholder == Some(written.fingerprint)
     }
 
-    /// This route table with `validate_clusters: true`.
-    pub(super) fn validating(&self) -> Arc<Self> {
-        let resource =
-            Resource { body: wire::validate_clusters(&self.resource.body), ..self.resource.clone() };
+    /// This route table or listener, in a form that Envoy rejects if it lacks one of these clusters.
+    pub(super) fn checking(self: &Arc<Self>, clusters: Vec<Key>) -> Arc<Self> {
+        let body = match self.key().ty {
+            ResourceType::Listener => cluster_check::add_to_listener(&self.resource.body, &clusters),
+            _ => cluster_check::add_to_table(&self.resource.body),
+        };
+        let digest = Digest::of(&body);
         Arc::new(Self {
-            resource,
-            validates_clusters: true,
-            fingerprint: Fingerprint::of(&self.fingerprint),
-            ..*self
+            resource: Resource { body, ..self.resource.clone() },
+            check: Some(Arc::new(Check { original: self.clone(), clusters, digest })),
+            fingerprint: Fingerprint::of(&(self.fingerprint, digest)),
+            ..**self
         })
+    }
+
+    pub(super) fn validates_clusters(&self) -> bool {
+        self.check.is_some()
+    }
+
+    /// The item without any check that the server has added.
+    pub(super) fn original(self: &Arc<Self>) -> &Arc<Self> {
+        self.check.as_ref().map_or(self, |check| &check.original)
     }
 
     pub(super) fn key(&self) -> &Key {

@@ -317,6 +317,21 @@ impl Server {
         }
     }
 
+    /// Whether the generation that the object serves selects a stream that is open.
+    pub(super) fn selects_connected_proxy(&self, id: ObjectId) -> bool {
+        let Some((object, revision)) = self.catalog.get(id).and_then(|it| Some((it, it.serving()?))) else {
+            return false;
+        };
+        let is_selected = |id: StreamId| {
+            self.is_open(id) && self.node(id).is_some_and(|it| revision.selector.matches(&it.labels))
+        };
+        if self.catalog.is_root(id) {
+            self.streams.all.keys().copied().any(is_selected)
+        } else {
+            self.streams.of_namespace(&object.namespace).any(is_selected)
+        }
+    }
+
     /// The streams that are open.
     pub(crate) fn live_streams(&self) -> Vec<StreamId> {
         self.streams.all.iter().filter(|(_, stream)| stream.expires.is_none()).map(|(id, _)| *id).collect()
@@ -338,8 +353,12 @@ impl Server {
     pub fn deadline(&self) -> Option<Instant> {
         let eviction = self.cut_off.as_ref().and_then(|cut_off| cut_off.evictions.deadline());
         let timers = self.streams.timers.deadline().into_iter().chain(eviction);
-        let others =
-            [self.streams.cache.expires, self.retirement.deadline(), self.catalog.resolver.deadline()];
+        let others = [
+            self.streams.cache.expires,
+            self.retirement.deadline(),
+            self.catalog.resolver.deadline(),
+            self.catalog.discarded.deadline(),
+        ];
         timers.chain(others.into_iter().flatten()).min()
     }
 

@@ -6,10 +6,7 @@
 use std::{fmt, io::Write as _, sync::Arc};
 
 use bytes::{BufMut, Bytes};
-use prost::{
-    Message as _,
-    encoding::{WireType, encode_key, encode_varint},
-};
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{item::Item, run::Run, sharing::Pool};
 use crate::model::resource::{Digest, GRPC_PREFIX as PREFIX, Protocol, Resource, ResourceType};
@@ -65,22 +62,6 @@ pub(super) fn nothing_but_a_name(name: &str) -> Bytes {
     let mut body = Vec::new();
     put(&mut body, OWN_NAME, name);
     body.into()
-}
-
-/// The one field of a `RouteConfiguration` that the server may set.
-#[derive(prost::Message)]
-struct Validation {
-    #[prost(message, optional, tag = "7")]
-    validate_clusters: Option<bool>,
-}
-
-pub(super) fn sets_validate_clusters(route_table: &[u8]) -> bool {
-    Validation::decode(route_table).is_ok_and(|table| table.validate_clusters.is_some())
-}
-
-/// The route table with `validate_clusters: true`.
-pub(super) fn validate_clusters(route_table: &[u8]) -> Bytes {
-    [route_table, &Validation { validate_clusters: Some(true) }.encode_to_vec()].concat().into()
 }
 
 /// An element of `resources`, up to the resource's own bytes, with which it ends in both protocols.
@@ -200,7 +181,7 @@ impl Response {
 
 /// A digest of these resources' bytes that does not depend on their order.
 pub(super) fn sum<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Digest {
-    let bytes = |item: &Item| item.digest.0.rotate_left(item.validates_clusters.into());
+    let bytes = |item: &Item| item.check.as_ref().map_or(item.digest, |check| check.digest).0;
     Digest(items.into_iter().fold(0, |sum, item| sum.wrapping_add(bytes(item))))
 }
 

@@ -1,6 +1,6 @@
 //! Finds the other resources that a resource names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, ReflectMessage as _, Value};
 
@@ -19,24 +19,45 @@ pub(super) const MAX_DEPTH: usize = 200;
 /// `Cluster.DiscoveryType.EDS`.
 const EDS: Value = Value::EnumNumber(3);
 
-/// Returns every resource that this one names, and then the ones among them that are optional.
-pub(super) fn of(schema: &Schema, resource: &DynamicMessage) -> (Vec<Key>, Vec<Key>) {
-    let mut search = Search { schema, found: BTreeMap::new() };
+/// The fields of [`Resource`](crate::model::resource::Resource) with these names.
+pub(super) struct Named {
+    pub(super) references: Vec<Key>,
+    pub(super) optional: Vec<Key>,
+    pub(super) unchecked: Vec<Key>,
+}
+
+pub(super) fn of(schema: &Schema, resource: &DynamicMessage) -> Named {
+    let mut search =
+        Search { schema, found: BTreeMap::new(), unchecked: BTreeSet::new(), is_in_routes: false };
     search.message(resource, 0);
     let optional =
         search.found.iter().filter(|(_, is_needed)| !**is_needed).map(|(key, _)| key.clone()).collect();
-    (search.found.into_keys().collect(), optional)
+    Named {
+        references: search.found.into_keys().collect(),
+        optional,
+        unchecked: search.unchecked.into_iter().collect(),
+    }
 }
 
 struct Search<'s> {
     schema: &'s Schema,
     /// Each resource that was named, and whether any reference to it is required.
     found: BTreeMap<Key, bool>,
+    /// The clusters that were named outside any route table.
+    unchecked: BTreeSet<Key>,
+    is_in_routes: bool,
 }
 
 impl Search<'_> {
     fn add(&mut self, ty: ResourceType, name: &str) {
         self.note(ty, name, true);
+    }
+
+    fn add_cluster(&mut self, name: &str) {
+        self.add(ResourceType::Cluster, name);
+        if !(self.is_in_routes || name.is_empty()) {
+            self.unchecked.insert(Key::new(ResourceType::Cluster, name));
+        }
     }
 
     fn note(&mut self, ty: ResourceType, name: &str, is_needed: bool) {
@@ -57,16 +78,19 @@ impl Search<'_> {
             }
             name => {
                 self.subscriptions(name, message);
+                let was_in_routes = self.is_in_routes;
+                self.is_in_routes |= name == "envoy.config.route.v3.RouteConfiguration";
                 for (field, value) in message.fields() {
                     self.value(&field, value, depth + 1);
                 }
+                self.is_in_routes = was_in_routes;
             }
         }
     }
 
     fn value(&mut self, field: &FieldDescriptor, value: &Value, depth: usize) {
         match value {
-            Value::String(name) if names_a_cluster(field) => self.add(ResourceType::Cluster, name),
+            Value::String(name) if names_a_cluster(field) => self.add_cluster(name),
             Value::Message(message) => self.message(message, depth),
             Value::List(items) => items.iter().for_each(|item| self.value(field, item, depth)),
             Value::Map(entries) => entries.values().for_each(|item| self.value(field, item, depth)),

@@ -348,10 +348,10 @@ fn nothing_is_left_of_departed_proxies_and_deleted_objects() {
     world.disconnect(flapping);
     world.delete("x");
     world.pass(10 * SECOND);
-    assert_eq!(
-        (world.engine.records().count(), world.engine.ledger().census(), world.engine.deadline()),
-        (0, Some(0), None)
-    );
+    assert_eq!((world.engine.records().count(), world.engine.ledger().census()), (0, Some(0)));
+    // The cluster's content stays this long, in case the proxy returns.
+    world.pass(DRAIN_TIME);
+    assert_eq!(world.engine.deadline(), None);
 }
 
 #[test]

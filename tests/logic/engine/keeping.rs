@@ -260,13 +260,44 @@ fn a_route_to_a_cluster_that_no_object_has_goes_through_only_if_the_bootstrap_ha
     }
 }
 
+/// The same listener with a route table of its own, and as a TCP proxy.
+fn listeners_to(name: &str, cluster: &str) -> [Vec<Value>; 2] {
+    [vec![listener(name, 80, cluster), routes(cluster, cluster)], vec![tcp_listener(name, 80, cluster)]]
+}
+
 #[test]
-fn a_listener_does_not_switch_to_a_new_table_whose_cluster_may_not_exist() {
-    let (mut world, proxy) = started(BOTH[0]);
-    apply(&mut world, "x", &[&[cluster("c", 1)][..], &front("c")].concat());
-    apply(&mut world, "x", &[cluster("c", 1), listener("l", 80, "s"), routes("s", "typo")]);
-    expect_blocked(&mut world, "x", "set validate_clusters on the new route table");
-    assert!(world.serves(proxy));
+fn a_listener_switches_to_a_cluster_that_no_object_has_only_if_the_bootstrap_has_it() {
+    for (protocol, kind) in BOTH.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let (mut world, proxy) = started(protocol);
+        world.peers[proxy].proxy.set_static_clusters(&["static"]);
+        apply(&mut world, "backend", &[cluster("c", 1)]);
+        let [working, typo, fixed] = ["c", "typo", "static"].map(|to| listeners_to("l", to)[kind].clone());
+        apply(&mut world, "front", &working);
+        apply(&mut world, "front", &typo);
+        expect_blocked(&mut world, "front", r#""typo", which no object supplies and the bootstrap"#);
+        apply(&mut world, "other", &[tcp_listener("other", 81, "c")]);
+        world.expect("other", "1 UpToDate");
+        let new = world.join("new", protocol);
+        assert!([proxy, new].iter().all(|it| world.runs(*it, &working[0])));
+
+        world.disconnect(new);
+        apply(&mut world, "front", &fixed);
+        world.pass(20 * SECOND);
+        world.expect("front", "3 UpToDate");
+        assert!(fixed.iter().all(|resource| world.runs(proxy, resource)));
+    }
+}
+
+#[test]
+fn a_listener_is_not_renamed_in_an_edit_that_names_a_cluster_which_may_not_exist() {
+    for renamed in listeners_to("renamed", "typo") {
+        let (mut world, proxy) = started(BOTH[0]);
+        apply(&mut world, "backend", &[cluster("c", 1)]);
+        apply(&mut world, "front", &front("c"));
+        apply(&mut world, "front", &renamed);
+        expect_blocked(&mut world, "front", "rename the listener in a separate edit");
+        assert!(world.serves(proxy) && world.runs(proxy, &front("c")[0]));
+    }
 }
 
 #[test]

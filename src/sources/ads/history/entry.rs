@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::sources::ads::{LEADER, Mark, Marks, Revision};
+use crate::sources::ads::{LEADER, Mark, Marks, Revision, discarded::Discarded};
 
 /// How many of the proxies that hold up a generation are remembered by name. The others report it again later.
 const MAX_NAMED: usize = 16;
@@ -57,6 +57,10 @@ impl Entry {
     /// Whether a proxy that arrives with config may have this generation.
     pub(in crate::sources::ads) fn may_be_running(&self) -> bool {
         !self.selects_nobody && (self.accepted || !self.is_held_up())
+    }
+
+    pub(super) fn into_discarded(self) -> Discarded {
+        Discarded { revision: self.revision, accepted: self.accepted }
     }
 
     pub(super) fn marks(&self) -> Marks {

@@ -156,29 +156,45 @@ impl Session {
         arrived: bool,
     ) -> Option<String> {
         let key = item.key();
-        let missing = missing.cloned().or_else(|| {
-            match (!arrived).then(|| self.wait_for_references(catalog, item))?? {
-                Wait::Missing(missing) => Some(missing),
-                Wait::Ack => None,
-            }
-        });
-        if let Some(missing) = missing {
-            if let Some(placeholder) = self.winner(catalog, &missing).filter(|it| it.is_placeholder()) {
-                return self.problem_with(catalog, placeholder);
-            }
-            let more = match missing.ty {
-                ResourceType::Cluster if self.rejections.lacks(&missing) => {
-                    format!(" and the bootstrap of {} lacks.", text::line(&self.node.name, 200))
-                }
-                ResourceType::Cluster => {
-                    ". If it is in the bootstrap, set validate_clusters on the new route table.".to_owned()
-                }
-                _ => ".".to_owned(),
-            };
-            return Some(format!("{key} needs {missing}, which no object supplies{more}"));
-        }
+        let wait = missing.cloned().map(Wait::Missing);
+        let awaited = match wait.or_else(|| self.wait_for_references(catalog, item).filter(|_| !arrived)) {
+            Some(Wait::Missing(missing)) => return self.describe_missing(catalog, item, &missing),
+            Some(Wait::Ack(awaited)) => self.why_not_acked(catalog, &awaited),
+            None => None,
+        };
         let stuck = |ty| self.channel(ty).stuck.as_deref().filter(|_| !arrived && ty <= key.ty);
-        stuck(key.ty).or(stuck(ResourceType::Cluster)).or(stuck(ResourceType::Listener)).map(str::to_owned)
+        let stuck = stuck(key.ty).or(stuck(ResourceType::Cluster)).or(stuck(ResourceType::Listener));
+        stuck.map(str::to_owned).or(awaited)
+    }
+
+    fn describe_missing(&self, catalog: &Catalog, item: &Item, missing: &Key) -> Option<String> {
+        if let Some(placeholder) = self.winner(catalog, missing).filter(|it| it.is_placeholder()) {
+            return self.problem_with(catalog, placeholder);
+        }
+        let more = match missing.ty {
+            ResourceType::Cluster if self.rejections.lacks(missing) => {
+                format!(" and the bootstrap of {} lacks.", text::line(&self.node.name, 200))
+            }
+            ResourceType::Cluster if item.key().ty == ResourceType::Listener => {
+                ". If it is in the bootstrap, rename the listener in a separate edit.".to_owned()
+            }
+            ResourceType::Cluster => {
+                ". If it is in the bootstrap, set validate_clusters on the new route table.".to_owned()
+            }
+            _ => ".".to_owned(),
+        };
+        Some(format!("{} needs {missing}, which no object supplies{more}", item.key()))
+    }
+
+    /// What keeps the proxy from accepting this resource, other than time.
+    pub(super) fn why_not_acked(&self, catalog: &Catalog, key: &Key) -> Option<String> {
+        let rejection = || match self.rejections.cause_of(self.available(catalog, key)?)? {
+            Cause::Rejected { error, .. } | Cause::Suspect { error, retry_at: Some(_), .. } => {
+                Some(format!("It needs {key}, which {} rejected: {error}", text::line(&self.node.name, 200)))
+            }
+            Cause::Suspect { .. } => None,
+        };
+        self.channel(key.ty).stuck.as_deref().map(str::to_owned).or_else(rejection)
     }
 
     /// Whether the proxy has subscribed to this, or will when it has what it has subscribed to.

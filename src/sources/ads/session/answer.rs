@@ -73,7 +73,10 @@ impl Session {
             else {
                 continue;
             };
-            let new = offer.item;
+            // Later responses give a listener without its check, which Envoy drops with no drain.
+            let new = offer
+                .item
+                .map(|item| if ty == ResourceType::Listener { item.original().clone() } else { item });
             let before = channel.set_held(&key.name, new.clone());
             if before.as_ref().is_none_or(|before| before.stand_in) {
                 self.mark_related_dirty(catalog, &key);

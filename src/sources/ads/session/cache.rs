@@ -143,8 +143,10 @@ impl Session {
         self.update_selection(catalog);
         // These may have left the catalog, along with their selectors.
         let others: Vec<_> = self.choices.others().map(|revision| self.is_selected_by(revision)).collect();
+        let discarded: Vec<_> = self.discarded(catalog).map(|it| it.revision.serial).collect();
         self.swap_own(&mut own);
-        let key = Fingerprint::of(&(&*self, others, catalog.version_for(&self.node.namespace), inputs));
+        let key =
+            Fingerprint::of(&(&*self, others, discarded, catalog.version_for(&self.node.namespace), inputs));
         let result = if let Some(Outcome { after, result }) = cache.outcomes.get(&key) {
             let result: &T = result.downcast_ref().expect("the key names the step");
             if cache.is_audited {

@@ -164,7 +164,7 @@ impl Session {
     ) -> Option<&'a Arc<Item>> {
         self.wanted(catalog, key).or_else(|| {
             let depth = depth.checked_sub(1).filter(|_| key.ty.can_be_named())?;
-            let held = self.channel(key.ty).latest(&key.name).filter(|held| !held.stand_in);
+            let held = self.latest_version(key);
             let held = held.map(|held| Self::renewed(catalog, held).unwrap_or(held));
             let item = held.or_else(|| self.dropped_version(catalog, key))?;
             let needs_it = |(_, referrer): &(ObjectId, Key)| {
@@ -172,6 +172,21 @@ impl Session {
             };
             catalog.referrers(&self.node.namespace, key).any(needs_it).then_some(item)
         })
+    }
+
+    /// What the proxy has or is getting under this name. Envoy applies the sound parts of a response that it rejects, so
+    /// that includes those of an object which is now held back.
+    fn latest_version(&self, key: &Key) -> Option<&Arc<Item>> {
+        let channel = self.channel(key.ty);
+        let is_sound = |item: &&Arc<Item>| {
+            key.ty == ResourceType::Cluster
+                && item
+                    .owner
+                    .is_some_and(|id| self.rejections.keeps_back(id) && !self.rejections.is_suspect(id))
+                && !self.rejections.withholds(item)
+        };
+        let applied = || channel.open.get(&key.name)?.maybe.last().filter(is_sound);
+        channel.latest(&key.name).filter(|held| !held.stand_in).or_else(applied)
     }
 
     /// The last version from a generation before the one that the proxy should have.
@@ -214,7 +229,7 @@ impl Session {
     /// Refreshes the dropped resources that `item` refers to, because those stay only while something refers to them.
     pub(super) fn refresh_retained(&mut self, catalog: &Catalog, item: &Item, depth: usize) {
         for key in item.references().iter().filter(|_| depth > 0) {
-            let held = self.channel(key.ty).latest(&key.name).filter(|held| !held.stand_in);
+            let held = self.latest_version(key);
             let retained = self
                 .wanted(catalog, key)
                 .is_none()

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Session, order::MAX_DEPTH};
+use super::{
+    Session,
+    order::{MAX_DEPTH, ROUTING, Wait},
+};
 use crate::{
     model::resource::{Key, ResourceType},
     sources::ads::{catalog::Catalog, item::Item},
@@ -11,6 +14,28 @@ use crate::{
 impl Session {
     pub(super) fn mark_all_dirty(&mut self, catalog: &Catalog) {
         self.evaluation.dirty.extend(catalog.objects_for(&self.node.namespace));
+    }
+
+    /// Looks again at what is unfinished, if the proxy has answered everything and there is nothing to send. The cause
+    /// can be a generation that the proxy has skipped, which concerns no name that it has. Returns true if that has
+    /// opened a name.
+    pub(super) fn review_idle(&mut self, catalog: &Catalog) -> bool {
+        if self.evaluation.incomplete.is_empty() || self.startup.is_opening() || !self.has_answered() {
+            return false;
+        }
+        let unexplained = self.evaluation.incomplete.iter().filter(|(_, is_held_up)| !**is_held_up);
+        self.evaluation.dirty.extend(unexplained.map(|(id, _)| *id));
+        let is_open = |session: &Self, key: &Key| session.channel(key.ty).open.contains_key(&key.name);
+        let waiting = ROUTING.into_iter().flat_map(|ty| self.open_keys(ty));
+        let awaited = waiting.filter_map(|key| {
+            match self.wait_for_references(catalog, self.available(catalog, &key)?)? {
+                Wait::Ack(awaited) => Some(awaited).filter(|awaited| !is_open(self, awaited)),
+                Wait::Missing(_) => None,
+            }
+        });
+        let awaited: Vec<_> = awaited.collect();
+        awaited.iter().for_each(|key| self.refresh(catalog, key));
+        awaited.iter().any(|key| is_open(self, key))
     }
 
     /// Marks the objects from which the proxy may have a resource of this name.

@@ -95,6 +95,10 @@ impl Drains {
 pub(super) struct InDrain {
     keys: HashSet<Key>,
     pub(super) any_cluster: bool,
+    /// That includes deleted objects' clusters, because the proxy's subscriptions show that a listener is draining.
+    has_unknown_table: bool,
+    /// A cluster of unknown content stays, and may use any endpoints and secrets.
+    has_unknown_cluster: bool,
 }
 
 impl Session {
@@ -107,6 +111,14 @@ impl Session {
             if self.is_subscribed(key) {
                 self.drains.start(Use { of: Some(key.clone()), by: old.owner });
             }
+        }
+    }
+
+    /// Notes that the proxy may have replaced `old` on another server, by a version that lacks its clusters.
+    pub(super) fn start_earlier_drain(&mut self, old: &Item) {
+        let clusters = old.references().iter().filter(|key| key.ty == ResourceType::Cluster);
+        for key in clusters.filter(|_| self.node.is_envoy) {
+            self.drains.start(Use { of: Some(key.clone()), by: old.owner });
         }
     }
 
@@ -133,6 +145,13 @@ impl Session {
     pub(super) fn start_unknown_drain(&mut self, by: Option<ObjectId>) {
         if self.node.is_envoy {
             self.drains.start(Use { of: None, by });
+        }
+    }
+
+    /// Notes that such a listener may use this cluster. An earlier stream's drain is not started again.
+    pub(super) fn keep_for_unknown_drain(&mut self, cluster: Key) {
+        if self.node.is_envoy {
+            self.drains.uses.entry(Use { of: Some(cluster), by: None }).or_insert(false);
         }
     }
 
@@ -170,7 +189,8 @@ impl Session {
         let has_unknown_table = self.startup.resumed
             && self.node.is_envoy
             && self.open_keys(ResourceType::Routes).any(is_unknown);
-        let mut in_drain = InDrain { any_cluster: has_unknown_table, ..InDrain::default() };
+        let mut in_drain =
+            InDrain { any_cluster: has_unknown_table, has_unknown_table, ..InDrain::default() };
         let mut next = Vec::new();
         for Use { of, by } in self.drains.uses.keys() {
             let Some(key) = of else {
@@ -183,6 +203,8 @@ impl Session {
                 && by.is_some_and(|by| catalog.is_deleted(by))
                 && self.is_of_deleted_object(catalog, key);
             next.extend((!is_removed).then_some(key));
+            in_drain.has_unknown_cluster |= key.ty == ResourceType::Cluster
+                && self.channel(key.ty).open.get(&key.name).is_some_and(|it| it.foreign);
             // The proxy takes a table that is on its way when it subscribes again, and the stream has forgotten that.
             in_drain.any_cluster |= key.ty == ResourceType::Routes && !self.has_some_version(key);
         }
@@ -199,11 +221,15 @@ impl Session {
         in_drain.keys.contains(key)
             || (in_drain.any_cluster
                 && matches!(key.ty, ResourceType::Cluster | ResourceType::Endpoints)
-                && !self.is_of_deleted_object(catalog, key))
+                && (in_drain.has_unknown_table || !self.is_of_deleted_object(catalog, key)))
+            || (in_drain.has_unknown_cluster
+                && matches!(key.ty, ResourceType::Endpoints | ResourceType::Secret))
     }
 
+    /// Whether a deletion waits for the proxy to drop the resource.
     fn is_of_deleted_object(&self, catalog: &Catalog, key: &Key) -> bool {
         let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner).peekable();
-        owners.peek().is_some() && owners.all(|owner| catalog.is_deleted(owner))
+        owners.peek().is_some()
+            && owners.all(|owner| catalog.get(owner).is_some() && catalog.is_deleted(owner))
     }
 }

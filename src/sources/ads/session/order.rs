@@ -24,8 +24,8 @@ pub(super) const ROUTING: [ResourceType; 3] = [Listener, Extension, Routes];
 
 /// Why a resource is not sent yet.
 pub(super) enum Wait {
-    /// For an ACK.
-    Ack,
+    /// For the ACK of this resource.
+    Ack(Key),
     /// For something that no object has. The version that works stays meanwhile.
     Missing(Key),
 }
@@ -46,6 +46,9 @@ impl Session {
         let mut outstanding = Outstanding { in_drain: self.in_drain(catalog), ..Outstanding::default() };
         self.prune_checked_tables();
         outstanding.in_use.extend(self.checked_tables.clusters().cloned());
+        outstanding
+            .in_use
+            .extend(self.channel(Routes).unread().flat_map(|table| table.references()).cloned());
         let mut routing_known = !self.startup.is_opening();
         for ty in [Cluster, Listener, Extension, Routes] {
             let channel = self.channel(ty);
@@ -171,7 +174,9 @@ impl Session {
             .flatten();
         let awaited = !self.startup.is_opening()
             && (clusters.subscription.is_none() || unanswered.any(|cluster| cluster.refers_to(key)));
-        self.startup.has_unknown_routing() && !awaited && !self.is_referred_to(catalog, key)
+        (self.startup.has_unknown_routing() || !self.drains.is_empty())
+            && !awaited
+            && !self.is_referred_to(catalog, key)
     }
 
     pub(super) fn wait_for_references(&self, catalog: &Catalog, item: &Item) -> Option<Wait> {
@@ -184,8 +189,13 @@ impl Session {
                 return Some(Wait::Missing(cluster.clone()));
             }
         }
-        let unknown = self.may_replace_unknown(item).then(|| Item::stand_in(key));
-        self.wait_to_replace(catalog, item, self.replaced_by(item).or(unknown.as_ref()))
+        self.wait_to_replace(catalog, item, self.working_version(item).as_ref())
+    }
+
+    /// What works on the proxy in place of `item`. It is a stand-in if the content of that is not known.
+    pub(super) fn working_version(&self, item: &Item) -> Option<Arc<Item>> {
+        let unknown = || self.may_replace_unknown(item).then(|| Item::stand_in(item.key()));
+        self.replaced_by(item).cloned().or_else(unknown)
     }
 
     /// The version that serves until `item` arrives. The proxy may have put an unanswered listener into effect.
@@ -207,7 +217,9 @@ impl Session {
         let key = item.key();
         let was_edited =
             || item.owner.and_then(|id| self.choices.chosen.get(&id)).is_some_and(|it| it.generation != 1);
+        // What an earlier stream sent is gone if the proxy has restarted.
         key.ty == Listener
+            && (self.startup.resumed || self.channel(Listener).acked_version.is_some())
             && self.held(key).is_none()
             && (self.has_some_version(key) || (self.channel(Listener).is_guessed && was_edited()))
     }
@@ -229,10 +241,13 @@ impl Session {
                 |key: &&Key| matches!(key.ty, Endpoints | Secret) && self.available(catalog, key).is_none();
             let missing = serving.and_then(|_| new.find(is_missing))?;
             return Some(if self.is_loading(catalog, missing) {
-                Wait::Ack
+                Wait::Ack(missing.clone())
             } else {
                 Wait::Missing(missing.clone())
             });
+        }
+        if let Some(cluster) = serving.and_then(|serving| self.uncheckable_cluster(catalog, item, serving)) {
+            return Some(Wait::Missing(cluster));
         }
         new.filter(|_| ROUTING.contains(&ty))
             .filter_map(|target| self.wait_for(catalog, target, serving, MAX_DEPTH))
@@ -261,15 +276,12 @@ impl Session {
     ) -> Option<Wait> {
         let Some(item) = self.available(catalog, key) else {
             if self.is_loading(catalog, key) {
-                return serving.map(|_| Wait::Ack);
+                return serving.map(|_| Wait::Ack(key.clone()));
             }
             // A cluster that we do not have may be in the bootstrap.
             let is_missing = key.ty != Cluster || self.rejections.lacks(key);
             return (serving.is_some() && is_missing).then(|| Wait::Missing(key.clone()));
         };
-        if let Some(cluster) = serving.and_then(|serving| self.unchecked_cluster(catalog, item, serving)) {
-            return Some(Wait::Missing(cluster.clone()));
-        }
         let ready = match key.ty {
             // A client that subscribes by name asks for a cluster only once it has a route to it. But an Envoy that
             // reconnects and asks for endpoints and no clusters has a cluster warming.
@@ -277,7 +289,7 @@ impl Session {
                 let warming = self.startup.resumed
                     && self.expects(Cluster)
                     && self.channel(Endpoints).subscription.is_some();
-                return warming.then_some(Wait::Ack);
+                return warming.then(|| Wait::Ack(key.clone()));
             }
             Cluster => self.channel(Cluster).has(item),
             Endpoints => {
@@ -293,7 +305,7 @@ impl Session {
         let mut further = self.awaited(catalog, item).filter(|_| depth > 0);
         further
             .find_map(|next| self.wait_for(catalog, next, serving, depth - 1))
-            .or((!ready).then_some(Wait::Ack))
+            .or_else(|| (!ready).then(|| Wait::Ack(key.clone())))
     }
 
     /// Whether the proxy has some real version of this, and is not waiting for another.

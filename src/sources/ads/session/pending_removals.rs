@@ -1,6 +1,6 @@
 //! The resources that the proxy may have and should drop, and which objects they belong to.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use super::Session;
 use crate::{
@@ -12,11 +12,12 @@ use crate::{
     sources::ads::{
         catalog::{Catalog, CatalogEntry, Latest},
         channel::Open,
+        item::Item,
     },
 };
 
 /// Why a proxy still has something that it should drop, from the least serious.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum PendingRemoval {
     /// Only a draining listener may use it.
     Draining,
@@ -70,12 +71,13 @@ impl Session {
         let (stays, in_drain) = (self.stays_for_good(catalog), self.in_drain(catalog));
         let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
         let open = open.filter(|key| !self.is_in_drain(catalog, &in_drain, key));
-        open.filter(|key| self.is_unknown_removal(catalog, key, &self.channel(key.ty).open[&key.name])).find(
-            |key| {
-                stays(key)
-                    || self.channel(key.ty).possible(&key.name).any(|item| self.is_held_up(catalog, item))
-            },
-        )
+        open.filter(|key| self.is_unknown_removal(catalog, key, &self.channel(key.ty).open[&key.name]))
+            .find(|key| stays(key) || self.held_up_owner(catalog, key).is_some())
+    }
+
+    /// An object that the resource may be from, and whose removals wait until somebody edits something.
+    fn held_up_owner(&self, catalog: &Catalog, key: &Key) -> Option<ObjectId> {
+        self.channel(key.ty).possible(&key.name).find(|item| self.is_held_up(catalog, item))?.owner
     }
 
     /// Returns a test for whether the proxy needs a resource until somebody edits something.
@@ -90,7 +92,8 @@ impl Session {
 
     fn is_unknown_removal(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
         // An unknown cluster that served routes refer to is treated like one of the bootstrap, and is not removed.
-        open.foreign
+        let is_forgotten = |item: &Arc<Item>| item.owner.is_some_and(|owner| catalog.get(owner).is_none());
+        (open.foreign || self.channel(key.ty).possible_with(&key.name, Some(open)).any(is_forgotten))
             && self.channel(key.ty).can_remove(&key.name)
             && !self.protects(catalog, key)
             && !self.is_referred_to(catalog, key)
@@ -105,6 +108,8 @@ impl Session {
             format!("{proxy} cannot drop {key} while {}{owner} names it.", referrer.key())
         } else if key.ty == ResourceType::Cluster && self.is_routing_stalled(catalog) {
             format!("{proxy} keeps {key} until it has its listeners and routes, and one of those is blocked.")
+        } else if let Some(owner) = self.held_up_owner(catalog, key) {
+            format!("{proxy} keeps {key} while {} is held up.", catalog.describe(owner))
         } else {
             format!("{proxy} cannot drop {key} while another resource names it.")
         }
@@ -149,6 +154,10 @@ impl Session {
                     let cause = if wanted.is_some() {
                         PendingRemoval::Pending
                     } else if stays(&key) || self.is_referred_to(catalog, &key) {
+                        PendingRemoval::Pinned(key.clone())
+                    } else if unless_draining(&key) == PendingRemoval::Pending
+                        && self.held_up_owner(catalog, &key).is_some_and(|other| other != owner)
+                    {
                         PendingRemoval::Pinned(key.clone())
                     } else {
                         unless_draining(&key)

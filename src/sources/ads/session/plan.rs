@@ -28,9 +28,9 @@ struct Plan {
     changes: BTreeMap<Arc<str>, Option<Arc<Item>>>,
     /// Whether it says anything that is worth a response.
     has_news: bool,
-    /// The response leaves out a waiting resource that the proxy may need.
+    /// The response leaves out a resource that the proxy may need, and that waits for an ACK.
     omits_waiting: bool,
-    /// Such a resource that waits for an edit, not merely for an ACK.
+    /// Such a resource that waits for an edit.
     omits_blocked: Option<Key>,
     omits_protected: bool,
     /// The version of everything that the proxy would then have.
@@ -89,7 +89,8 @@ impl Session {
                     _ => {}
                 }
             }
-            if !(self.release_suspect(catalog) || self.finish_starting(catalog)) {
+            if !(self.release_suspect(catalog) || self.finish_starting(catalog) || self.review_idle(catalog))
+            {
                 return None;
             }
         }
@@ -118,10 +119,12 @@ impl Session {
                 Some(item) if !open.owed && channel.has(&item) => left.push(key),
                 Some(item) if self.must_wait(catalog, &item, outstanding) => {
                     if self.held(&key).is_none() && open.offer.is_none() {
-                        plan.omits_waiting = true;
-                        let is_blocked =
-                            || matches!(self.wait_for_references(catalog, &item), Some(Wait::Missing(_)));
-                        plan.omits_blocked = plan.omits_blocked.or_else(|| is_blocked().then(|| key.clone()));
+                        let is_blocked = match self.wait_for_references(catalog, &item) {
+                            Some(Wait::Ack(awaited)) => self.why_not_acked(catalog, &awaited).is_some(),
+                            wait => wait.is_some(),
+                        };
+                        plan.omits_waiting |= !is_blocked;
+                        plan.omits_blocked = plan.omits_blocked.or_else(|| is_blocked.then(|| key.clone()));
                     }
                     waiting.push(item);
                     left.push(key);
@@ -193,7 +196,7 @@ impl Session {
     fn summarize(&self, ty: ResourceType, plan: Plan) -> Plan {
         let items = || plan.changes.values().flatten();
         let contents = match self.sends_full_state(ty) {
-            true if !items().any(|item| item.validates_clusters) => plan.version,
+            true if !items().any(|item| item.validates_clusters()) => plan.version,
             true => Digest(plan.version.0.wrapping_add(wire::sum(items()).0)),
             false => wire::sum(items()),
         };
@@ -207,11 +210,16 @@ impl Session {
         // A proxy takes its first listeners as the whole set.
         let is_first =
             channel.declared.is_some() || (channel.acked_version.is_none() && channel.in_flight.is_empty());
-        if plan.omits_waiting && is_first && ty.is_root() {
+        let would_remove = plan.omits_blocked.is_some() && channel.declared.is_some();
+        if (plan.omits_waiting || would_remove) && is_first && ty.is_root() {
             let proxy = || text::line(&self.node.name, 200);
             let cause =
                 |key| format!("{} keeps the listeners that it came with, because {key} is blocked.", proxy());
-            self.set_stuck(catalog, ty, plan.omits_blocked.as_ref().map(|key| cause(key).into()));
+            self.set_stuck(
+                catalog,
+                ty,
+                plan.omits_blocked.as_ref().filter(|_| would_remove).map(|key| cause(key).into()),
+            );
             return false;
         }
         let would_take_away =

@@ -8,6 +8,7 @@ use crate::{
     sources::ads::{
         catalog::{Catalog, CatalogEntry},
         channel::Channel,
+        discarded::Discarded,
         item::Item,
         request::Interest,
         wire,
@@ -54,7 +55,7 @@ impl Session {
                 let items = earlier.all.iter().chain(present.values()).filter(is_declared).cloned().collect();
                 Running { items, is_expected }
             }
-            Interest::Whole { version, .. } => {
+            Interest::Whole { version, names } => {
                 let with_draining = || present.values().chain(earlier.draining.values());
                 if Digest::parse(version) == wire::sum(present.values()) {
                     Running { items: present.into_values().collect(), is_expected: true }
@@ -63,7 +64,8 @@ impl Session {
                 } else if let Some(items) = self.find_generations(catalog, ty, &present, version) {
                     Running { items, is_expected: false }
                 } else {
-                    self.channel_mut(ty).is_guessed = true;
+                    // A proxy goes on declaring a version after it has unsubscribed from every name.
+                    self.channel_mut(ty).is_guessed = self.channel(ty).is_wildcard() || !names.is_empty();
                     Running { items: self.guess(catalog, ty, &present, &earlier), is_expected: false }
                 }
             }
@@ -81,10 +83,12 @@ impl Session {
         if version == Digest::default().to_string() {
             return Some(Vec::new());
         }
+        let has_discarded = self.discarded(catalog).next().is_some();
         let candidates = |item: &Arc<Item>| {
             let owner = item.owner.and_then(|owner| catalog.get(owner));
-            let is_new =
-                |object: &CatalogEntry| !object.has_converged() || object.history.retired().next().is_some();
+            let is_new = |object: &CatalogEntry| {
+                has_discarded || !object.has_converged() || object.history.retired().next().is_some()
+            };
             Candidates {
                 present: Some(item.clone()),
                 earlier: Vec::new(),
@@ -93,23 +97,23 @@ impl Session {
         };
         let mut names: BTreeMap<_, _> =
             present.iter().map(|(name, item)| (name.clone(), candidates(item))).collect();
-        for object in catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)) {
-            let entries = object.history.entries().iter().map(|entry| &entry.revision);
-            for revision in object.history.retired().chain(entries).filter(|it| self.is_selected_by(it)) {
-                let items = revision
-                    .items
-                    .iter()
-                    .filter(|item| item.key().ty == ty && self.is_subscribed(item.key()));
-                for item in items.filter_map(|item| self.resolve(catalog, item)) {
-                    names
-                        .entry(item.key().name.clone())
-                        .or_default()
-                        .earlier
-                        .push((revision.serial, item.clone()));
-                }
+        let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
+        let known = objects.flat_map(|object| {
+            object.history.retired().chain(object.history.entries().iter().map(|entry| &entry.revision))
+        });
+        let discarded = self.discarded(catalog).map(|it| &it.revision);
+        for revision in discarded.chain(known.filter(|it| self.is_selected_by(it))) {
+            let items =
+                revision.items.iter().filter(|item| item.key().ty == ty && self.is_subscribed(item.key()));
+            for item in items.filter_map(|item| self.resolve(catalog, item)) {
+                names
+                    .entry(item.key().name.clone())
+                    .or_default()
+                    .earlier
+                    .push((revision.serial, item.clone()));
             }
         }
-        version_search::search(names.into_values(), Digest::parse(version))
+        version_search::search(names.into_values().collect(), Digest::parse(version))
     }
 
     /// The earlier versions that a state-of-the-world proxy would lose something by not being sent.
@@ -157,6 +161,11 @@ impl Session {
         }
     }
 
+    /// The generations that no object has any more, and that the proxy may have been sent.
+    pub(super) fn discarded<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Discarded> {
+        catalog.discarded_for(&self.node.namespace).filter(|it| self.is_selected_by(&it.revision))
+    }
+
     /// All of this type that the proxy would be sent now.
     fn present_versions(&self, catalog: &Catalog, ty: ResourceType) -> ByName {
         let channel = self.channel(ty);
@@ -172,25 +181,31 @@ impl Session {
         let mut objects: Vec<_> =
             catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id)).collect();
         objects.sort_by_key(|object| !object.is_deleted());
-        for object in objects {
+        // State-of-the-world does not say which it has, so what no proxy has accepted would be a bad guess.
+        let is_likely = |accepted| self.protocol == Protocol::Delta || accepted;
+        let known = objects.into_iter().flat_map(|object| {
             let history = &object.history;
-            // State-of-the-world does not say which it has, so what no proxy has accepted would be a bad guess.
-            let entries = history.entries().iter().filter(|entry| {
-                !object.has_converged() && (self.protocol == Protocol::Delta || entry.accepted)
-            });
+            let entries =
+                history.entries().iter().filter(|entry| !object.has_converged() && is_likely(entry.accepted));
             let entries = entries.map(|entry| (&entry.revision, history.may_drain));
-            for (revision, may_drain) in history.retired().map(|retired| (retired, true)).chain(entries) {
-                let items = revision.items.iter().filter(|_| self.is_selected_by(revision));
-                let items = items.filter_map(|item| self.resolve(catalog, item));
-                for item in items.filter(|item| item.key().ty == ty && self.is_subscribed(item.key())) {
-                    let name = &item.key().name;
-                    let now = present.get(name).filter(|now| !now.stand_in);
-                    if now.is_none_or(|now| now.digest != item.digest) {
-                        earlier.all.push(item.clone());
-                    }
-                    if may_drain && now.is_none() && ty.can_be_named() {
-                        earlier.draining.insert(name.clone(), item.clone());
-                    }
+            history
+                .retired_with_marks()
+                .filter(|(_, it)| is_likely(*it))
+                .map(|(retired, _)| (retired, true))
+                .chain(entries)
+        });
+        let discarded =
+            self.discarded(catalog).filter(|it| is_likely(it.accepted)).map(|it| (&it.revision, false));
+        for (revision, may_drain) in discarded.chain(known).filter(|(it, _)| self.is_selected_by(it)) {
+            let items = revision.items.iter().filter_map(|item| self.resolve(catalog, item));
+            for item in items.filter(|item| item.key().ty == ty && self.is_subscribed(item.key())) {
+                let name = &item.key().name;
+                let now = present.get(name).filter(|now| !now.stand_in);
+                if now.is_none_or(|now| now.digest != item.digest) {
+                    earlier.all.push(item.clone());
+                }
+                if may_drain && now.is_none() && ty.can_be_named() {
+                    earlier.draining.insert(name.clone(), item.clone());
                 }
             }
         }

@@ -6,7 +6,7 @@ use super::{Session, recognition::Running};
 use crate::{
     model::resource::{Key, Protocol, ResourceType},
     sources::ads::{
-        catalog::Catalog,
+        catalog::{Catalog, CatalogEntry},
         channel::Channel,
         item::{Item, same},
         request::Interest,
@@ -106,7 +106,35 @@ impl Session {
         if ty == ResourceType::Routes {
             self.resume_table_drains(catalog, &foreign);
         }
+        if ty == ResourceType::Cluster && declares && !is_as_before {
+            self.resume_cluster_drains(catalog);
+        }
         names
+    }
+
+    /// Keeps the clusters that the proxy's last server may have left it for a listener which this one has never seen.
+    fn resume_cluster_drains(&mut self, catalog: &Catalog) {
+        let objects = || catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
+        // An unknown cluster is then more likely that object's, and the deletion should not wait for a drain.
+        let has_unknown_deletion = objects().any(|object| object.is_deleted() && object.past_unknown);
+        let has_gap = objects().any(|object| object.has_gap);
+        let clusters = self.channel(ResourceType::Cluster);
+        let was_left = |key: &Key| match clusters.held(&key.name) {
+            // Its removal has had its turn.
+            Some(held) => {
+                !clusters.is_guessed
+                    && held.owner.and_then(|id| catalog.get(id)).is_none_or(CatalogEntry::has_converged)
+            }
+            None => clusters.open[&key.name].foreign && !has_unknown_deletion,
+        };
+        let unwanted =
+            self.open_keys(ResourceType::Cluster).filter(|key| self.winner(catalog, key).is_none());
+        for key in unwanted.filter(was_left).collect::<Vec<_>>() {
+            self.keep_for_unknown_drain(key);
+        }
+        if has_gap {
+            self.start_unknown_drain(None);
+        }
     }
 
     /// Only a draining listener stays subscribed to a route table that no present one names.
@@ -138,14 +166,19 @@ impl Session {
     /// Assumes that the proxy is draining every recently replaced listener, because xDS gives it no way to say so.
     fn resume_drains(&mut self, catalog: &Catalog) {
         let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
-        for object in objects {
+        let replaced = objects.flat_map(|object| {
             let entries = object.history.entries().iter();
-            let entries = entries.filter(|it| (it.drains || object.is_deleted()) && it.may_be_running());
-            for revision in object.history.retired().chain(entries.map(|entry| &entry.revision)) {
-                let is_selected = self.is_selected_by(revision);
-                for old in revision.items.iter().filter(|item| is_selected && item.key().ty.drains()) {
-                    let new = self.wanted(catalog, old.key()).cloned();
-                    self.start_drain(old, new.as_deref());
+            let entries = entries.filter(|it| it.drains || (object.is_deleted() && it.may_be_running()));
+            object.history.retired().chain(entries.map(|entry| &entry.revision))
+        });
+        let discarded = catalog.discarded_for(&self.node.namespace).filter(|it| it.accepted);
+        for revision in replaced.chain(discarded.map(|it| &it.revision)) {
+            let is_selected = self.is_selected_by(revision);
+            for old in revision.items.iter().filter(|item| is_selected && item.key().ty.drains()) {
+                let new = self.wanted(catalog, old.key()).cloned();
+                self.start_drain(old, new.as_deref());
+                if new.is_some_and(|new| new.digest != old.digest) {
+                    self.start_earlier_drain(old);
                 }
             }
         }

@@ -84,8 +84,7 @@ impl Session {
             names.extend(self.names_on_offer(catalog, ty));
         }
         for name in &difference.added {
-            self.channel_mut(ty).owe(name);
-            self.channel_mut(ty).refused = None;
+            self.channel_mut(ty).subscribe(name);
         }
         names.extend_from_slice(&difference.added);
         if let Some((interest, earlier)) = opening {
@@ -99,10 +98,9 @@ impl Session {
             } else {
                 self.mark_holders_dirty(&key);
                 self.drains.end(&key);
-                if let Some(dropped) = self.channel_mut(ty).set_held(&key.name, None) {
+                if let Some(dropped) = self.channel_mut(ty).unsubscribe(&key.name) {
                     self.refresh_retained(catalog, &dropped, MAX_DEPTH);
                 }
-                self.channel_mut(ty).open.remove(&key.name);
             }
             if opening.is_none() {
                 self.mark_related_dirty(catalog, &key);

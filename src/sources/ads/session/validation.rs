@@ -1,15 +1,19 @@
-//! Routes to clusters that no object supplies. Such a cluster is either a mistake or in the proxy's bootstrap, and
-//! only Envoy can tell: with `validate_clusters` it rejects the route table, and keeps the one that it has.
+//! Clusters that are named, and that no object supplies. Such a cluster is either a mistake or in the proxy's bootstrap,
+//! and only Envoy can tell. So the resource goes out with a check, which makes Envoy reject it and keep the one that it has.
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use super::Session;
+use super::{Session, order::MAX_DEPTH};
 use crate::{
     model::resource::{
         Key, Protocol,
-        ResourceType::{Cluster, Listener, Routes},
+        ResourceType::{Cluster, Extension, Listener, Routes},
     },
-    sources::ads::{catalog::Catalog, item::Item, wire},
+    sources::ads::{
+        catalog::{Catalog, CatalogEntry},
+        cluster_check,
+        item::Item,
+    },
 };
 
 /// For each route table that a listener on its way will fetch, the version that was current when the listener was
@@ -31,9 +35,7 @@ impl Session {
             return;
         }
         for key in listener.references().iter().filter(|key| key.ty == Routes) {
-            let table = self.available(catalog, key).filter(|table| {
-                !self.has_some_version(key) && self.unsupplied_clusters(catalog, table).next().is_none()
-            });
+            let table = self.available(catalog, key).filter(|_| !self.has_some_version(key));
             if let Some(table) = table.cloned() {
                 self.checked_tables.0.insert(key.clone(), table);
             }
@@ -51,27 +53,38 @@ impl Session {
 
     /// The version of `item` to send.
     pub(super) fn with_validation(&self, catalog: &Catalog, item: Arc<Item>) -> Arc<Item> {
-        let key = item.key();
-        if key.ty != Routes
-            || !self.node.is_envoy
-            || self.unsupplied_clusters(catalog, &item).next().is_none()
-        {
-            return item;
-        }
-        // The checked version goes first, so that the proxy has a table to stay on if it rejects this one.
-        if let Some(checked) = self.checked_tables.0.get(key) {
-            return checked.clone();
-        }
+        let clusters = match item.key().ty {
+            _ if !self.node.is_envoy => Vec::new(),
+            Routes if self.unsupplied_clusters(catalog, &item).next().is_some() => {
+                // The checked version goes first, so that the proxy has a table to stay on if it rejects this one.
+                if let Some(checked) = self.checked_tables.0.get(item.key()) {
+                    return checked.clone();
+                }
+                self.to_check_in_table(catalog, &item)
+            }
+            Listener => self.to_check_in_listener(catalog, &item),
+            _ => Vec::new(),
+        };
+        if clusters.is_empty() { item } else { item.original().checking(clusters) }
+    }
+
+    fn to_check_in_table(&self, catalog: &Catalog, table: &Item) -> Vec<Key> {
+        let key = table.key();
+        let is_new = |cluster| !self.is_known_to_name(catalog, key, cluster);
         // Without an earlier table to stay on, a NACK would break every route rather than one.
         let needs_check = self.has_some_version(key)
-            && self
-                .unsupplied_clusters(catalog, &item)
-                .any(|cluster| !self.is_known_to_name(catalog, key, cluster));
-        if needs_check && !wire::sets_validate_clusters(&item.resource.body) {
-            item.validating()
-        } else {
-            item
+            && self.unsupplied_clusters(catalog, table).any(is_new)
+            && !cluster_check::sets_validate_clusters(&table.resource.body);
+        table.references().iter().filter(|key| needs_check && key.ty == Cluster).cloned().collect()
+    }
+
+    fn to_check_in_listener(&self, catalog: &Catalog, listener: &Item) -> Vec<Key> {
+        let Some(working) = self.working_version(listener) else { return Vec::new() };
+        let mut clusters = self.unchecked_clusters(catalog, listener, &working);
+        if !(clusters.is_empty() || cluster_check::fits(&listener.resource.body)) {
+            clusters.clear();
         }
+        clusters
     }
 
     fn unsupplied_clusters<'a>(
@@ -92,7 +105,7 @@ impl Session {
     /// other proxies have accepted are the best guess, unless it has declared that it has none of them.
     fn is_known_to_name(&self, catalog: &Catalog, key: &Key, cluster: &Key) -> bool {
         let channel = self.channel(key.ty);
-        let sent = channel.possible(&key.name).filter(|sent| !sent.validates_clusters);
+        let sent = channel.possible(&key.name).filter(|sent| !sent.validates_clusters());
         let mut known = self.held(key).into_iter().chain(sent).peekable();
         if known.peek().is_some() {
             return known.all(|known| known.refers_to(cluster));
@@ -106,26 +119,49 @@ impl Session {
             && versions.all(|version| version.refers_to(cluster))
     }
 
-    /// Returns a cluster that `table` may have misspelt, if the `working` listener is about to switch to that table.
-    pub(super) fn unchecked_cluster<'a>(
-        &'a self,
-        catalog: &'a Catalog,
-        table: &'a Item,
-        working: &Item,
-    ) -> Option<&'a Key> {
-        let may_be_its_own = working.stand_in && self.is_subscribed(table.key());
-        if table.key().ty != Routes || !self.node.is_envoy || may_be_its_own {
-            return None;
+    /// The clusters that may be misspelt, and that traffic would go to if `item` replaced the `working` listener or
+    /// extension config. A table that only `item` fetches cannot carry the check, because a rejection of that table
+    /// would leave `item` with no routes.
+    fn unchecked_clusters(&self, catalog: &Catalog, item: &Item, working: &Item) -> Vec<Key> {
+        // A proxy that arrives with a listener most likely has the one that every proxy has accepted.
+        let has_converged =
+            || item.owner.and_then(|id| catalog.get(id)).is_some_and(CatalogEntry::has_converged);
+        let is_new = |key: &&Key| !working.refers_to(key);
+        let is_its_own =
+            |key: &Key| working.stand_in && (key.ty == Cluster || self.is_subscribed(key)) && has_converged();
+        let mut clusters: Vec<_> = item.resource.unchecked.iter().filter(|key| !is_its_own(key)).collect();
+        let mut fetched: Vec<_> = item.fetched().filter(is_new).filter(|key| !is_its_own(key)).collect();
+        for _ in 0..MAX_DEPTH {
+            let routing =
+                mem::take(&mut fetched).into_iter().filter(|key| matches!(key.ty, Routes | Extension));
+            for next in routing.filter_map(|key| self.available(catalog, key)) {
+                if next.key().ty == Extension {
+                    fetched.extend(next.fetched());
+                } else if self.unsupplied_clusters(catalog, next).next().is_some()
+                    && !cluster_check::sets_validate_clusters(&next.resource.body)
+                {
+                    clusters.extend(self.unsupplied_clusters(catalog, next));
+                }
+            }
         }
         let is_in_use = |cluster: &Key| {
             working.refers_to(cluster)
-                || working.references().iter().any(|key| self.is_known_to_name(catalog, key, cluster))
+                || working.fetched().any(|key| self.is_known_to_name(catalog, key, cluster))
         };
-        let unchecked = self.unsupplied_clusters(catalog, table).find(|cluster| !is_in_use(cluster));
-        unchecked.filter(|_| !wire::sets_validate_clusters(&table.resource.body))
+        clusters.retain(|cluster| self.available(catalog, cluster).is_none() && !is_in_use(cluster));
+        clusters.sort_unstable();
+        clusters.dedup();
+        clusters.into_iter().cloned().collect()
     }
 
-    /// Handles a NACK that the server's own `validate_clusters` caused. Returns false if the NACK is about something
+    /// A cluster that `item` may have misspelt, and that Envoy cannot be asked about. An extension config has no room
+    /// for the check. A renamed listener takes the old one away even if it is rejected.
+    pub(super) fn uncheckable_cluster(&self, catalog: &Catalog, item: &Item, working: &Item) -> Option<Key> {
+        let cannot_ask = item.key().ty == Extension || item.key() != working.key();
+        (self.node.is_envoy && cannot_ask).then(|| self.unchecked_clusters(catalog, item, working).pop())?
+    }
+
+    /// Handles a NACK that the server's own check caused. Returns false if the NACK is about something
     /// else.
     pub(super) fn note_unknown_clusters<'a>(
         &mut self,
@@ -133,13 +169,10 @@ impl Session {
         sent: impl Iterator<Item = &'a Arc<Item>>,
         error: &str,
     ) -> bool {
-        let named = sent.filter(|item| item.validates_clusters).flat_map(|item| item.references());
+        let named = sent.filter_map(|item| item.check.as_ref()).flat_map(|check| &check.clusters);
         // As in "route: unknown weighted cluster 'name'".
-        let is_unknown = |key: &&Key| {
-            key.ty == Cluster
-                && error.contains("unknown")
-                && error.contains(&format!("cluster '{}'", key.name))
-        };
+        let is_unknown =
+            |key: &&Key| error.contains("unknown") && error.contains(&format!("cluster '{}'", key.name));
         let mut is_news = false;
         for cluster in named.filter(is_unknown) {
             is_news |= self.rejections.note_absent(cluster);

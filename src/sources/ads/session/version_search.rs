@@ -11,7 +11,7 @@ use crate::{
 const MAX_COMBINATIONS: usize = 1024;
 
 /// What a proxy may have under one name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Candidates {
     pub(super) present: Option<Arc<Item>>,
     /// Each with the serial of a generation that has it.
@@ -27,8 +27,13 @@ type Group = Vec<Vec<Option<Arc<Item>>>>;
 type Combinations = BTreeMap<u128, Vec<(usize, usize)>>;
 
 /// The resources whose version is `version`, if they are among the candidates.
-pub(super) fn search(names: impl Iterator<Item = Candidates>, version: Digest) -> Option<Vec<Arc<Item>>> {
-    let groups = group(names);
+pub(super) fn search(names: Vec<Candidates>, version: Digest) -> Option<Vec<Arc<Item>>> {
+    // A proxy has only part of a group if it was left one of several dropped clusters.
+    search_groups(&group(names.clone(), true), version)
+        .or_else(|| search_groups(&group(names, false), version))
+}
+
+fn search_groups(groups: &[Group], version: Digest) -> Option<Vec<Arc<Item>>> {
     let sum = |option: &[Option<Arc<Item>>]| wire::sum(option.iter().flatten()).0;
     let mut halves = [(); 2].map(|()| Combinations::from([(0, Vec::new())]));
     let mut alone = Combinations::new();
@@ -60,10 +65,10 @@ pub(super) fn search(names: impl Iterator<Item = Candidates>, version: Digest) -
     Some(options.flatten().flatten().cloned().collect())
 }
 
-/// The groups with the most history come first.
-fn group(names: impl Iterator<Item = Candidates>) -> Vec<Group> {
+/// The groups with the most history come first. Without `may_join`, each name is a group, and dropped names come first.
+fn group(names: Vec<Candidates>, may_join: bool) -> Vec<Group> {
     let mut groups: BTreeMap<_, Group> = BTreeMap::new();
-    for Candidates { present, earlier, may_lack } in names {
+    for (at, Candidates { present, earlier, may_lack }) in names.into_iter().enumerate() {
         let digest = |item: &Option<Arc<Item>>| item.as_ref().map(|item| item.digest);
         let (owner, may_lack) = (present.as_ref().map(|item| item.owner), may_lack && present.is_some());
         let (mut options, mut history) = (vec![present], Vec::new());
@@ -73,7 +78,8 @@ fn group(names: impl Iterator<Item = Candidates>) -> Vec<Group> {
             options.extend(known.is_none().then_some(Some(item)));
         }
         options.extend(may_lack.then_some(None));
-        let group = groups.entry((Reverse(history.len()), history, owner, may_lack)).or_default();
+        let alone = (!may_join).then_some((options[0].is_some(), at));
+        let group = groups.entry((alone, Reverse(history.len()), history, owner, may_lack)).or_default();
         group.resize(options.len(), Vec::new());
         group.iter_mut().zip(options).for_each(|(option, item)| option.push(item));
     }

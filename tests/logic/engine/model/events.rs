@@ -8,6 +8,8 @@ use crate::{engine::world::monitor::SHARED, support::config::*};
 
 /// Resources of this version are refused by name, and those of the next without one.
 pub(super) const BAD: u8 = 3;
+/// A listener of this version with no route table is a TCP proxy.
+pub(super) const TCP: u8 = 2;
 /// A route's target is one of the objects' six clusters, or one of these.
 const TO_SHARED: usize = 6;
 const TO_MISSPELT: usize = 7;
@@ -159,6 +161,7 @@ pub(super) fn resources(object: usize, spec: &Spec) -> Vec<Value> {
                 listener(&front, port, &table),
                 mark(routes(&table, &name(target)), "response_headers_to_remove", version),
             ]),
+            None if version == TCP => all.push(tcp_listener(&front, port, &name(target))),
             None => all.push(mark(inline_listener(&front, port, &name(target)), "stat_prefix", version)),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use rollcall::{
-    model::resource::{Key, Resource, ResourceType},
+    model::resource::{Key, Protocol, Resource, ResourceType},
     sim::{Proxy, Route},
 };
 
@@ -91,8 +91,12 @@ impl Monitor {
         self.is_in_doubt = true;
     }
 
-    /// Stops checking the listeners that the proxy has now, for a server that cannot know what they are.
+    /// Stops checking the listeners that the proxy has now, for a server that cannot know their clusters. In delta it
+    /// need not know a cluster to leave it in place.
     pub(crate) fn excuse_unstored(&mut self, proxy: &Proxy) {
+        if proxy.protocol() == Protocol::Delta {
+            return;
+        }
         self.working_addresses.clear();
         self.unknown.extend(proxy.routes().iter().map(|route| route.listener.body.clone()));
     }
@@ -181,7 +185,7 @@ impl Monitor {
         let routes = routes.iter().zip(works);
         self.working =
             routes.clone().filter(|(_, works)| *works).map(|(it, _)| it.listener.body.clone()).collect();
-        self.unknown.retain(|listener| self.working.contains(listener));
+        self.unknown.retain(|listener| routes.clone().any(|(it, _)| it.listener.body == *listener));
         for (route, works) in routes.filter(|(route, _)| !route.is_draining) {
             let Some(address) = &route.listener.address else { continue };
             self.working_addresses.remove(address);
