@@ -138,6 +138,8 @@ impl History {
     pub(super) fn converge(&mut self, at: usize) {
         let older: Vec<_> = self.entries.drain(..at).collect();
         let entry = &mut self.entries[0];
+        // Proxies that rejected it may only be away.
+        let mut is_left_behind = entry.is_held_up();
         (entry.converged, entry.accepted, entry.selects_nobody) = (true, true, false);
         let has_lost_cluster = |old: &Revision| {
             let is_lost =
@@ -151,7 +153,8 @@ impl History {
             let is_left = was_refused
                 && (has_lost_cluster(&old.revision) || replaces_listener(&old.revision, &entry.revision));
             was_refused = old.is_held_up();
-            if is_used || is_left {
+            if is_used || is_left || is_left_behind {
+                is_left_behind &= old.is_held_up();
                 let may_be_running = old.may_be_running();
                 self.retired.insert(first, Retired { revision: old.revision, may_be_running, until: None });
             }

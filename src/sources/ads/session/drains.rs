@@ -114,14 +114,6 @@ impl Session {
         }
     }
 
-    /// Notes that the proxy may have replaced `old` on another server, by a version that lacks its clusters.
-    pub(super) fn start_earlier_drain(&mut self, old: &Item) {
-        let clusters = old.references().iter().filter(|key| key.ty == ResourceType::Cluster);
-        for key in clusters.filter(|_| self.node.is_envoy) {
-            self.drains.start(Use { of: Some(key.clone()), by: old.owner });
-        }
-    }
-
     /// Like `start_drain`, for a version that the proxy never ACKed. That version cannot be running if the proxy
     /// lacked its clusters, because Envoy rejects such inline routes.
     pub(super) fn start_doubtful_drain(&mut self, old: &Item, new: Option<&Item>) {
@@ -189,8 +181,7 @@ impl Session {
         let has_unknown_table = self.startup.resumed
             && self.node.is_envoy
             && self.open_keys(ResourceType::Routes).any(is_unknown);
-        let mut in_drain =
-            InDrain { any_cluster: has_unknown_table, has_unknown_table, ..InDrain::default() };
+        let mut in_drain = InDrain { has_unknown_table, ..InDrain::default() };
         let mut next = Vec::new();
         for Use { of, by } in self.drains.uses.keys() {
             let Some(key) = of else {
@@ -206,8 +197,9 @@ impl Session {
             in_drain.has_unknown_cluster |= key.ty == ResourceType::Cluster
                 && self.channel(key.ty).open.get(&key.name).is_some_and(|it| it.foreign);
             // The proxy takes a table that is on its way when it subscribes again, and the stream has forgotten that.
-            in_drain.any_cluster |= key.ty == ResourceType::Routes && !self.has_some_version(key);
+            in_drain.has_unknown_table |= key.ty == ResourceType::Routes && !self.has_some_version(key);
         }
+        in_drain.any_cluster |= in_drain.has_unknown_table;
         while let Some(key) = next.pop() {
             if in_drain.keys.insert(key.clone()) {
                 next.extend(self.channel(key.ty).possible(&key.name).flat_map(|item| item.references()));

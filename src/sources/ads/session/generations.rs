@@ -213,7 +213,10 @@ impl Session {
             _ => position(self.choices.instead.get(&id)).map_or(entries.len(), |at| at + 1),
         };
         let mut newer = entries.get(start..end).into_iter().flatten();
-        if let Some(entry) = newer.rfind(|entry| !entry.selects_nobody && self.holds_all(&entry.revision)) {
+        // A proxy that arrived with versions which are not known may have those that others have accepted.
+        let is_held =
+            |entry: &&Entry| !entry.selects_nobody && self.holds_all(&entry.revision, entry.accepted);
+        if let Some(entry) = newer.rfind(is_held) {
             self.choices.progress.entry(id).or_default().accepted = Some(entry.revision.clone());
         }
     }
@@ -230,13 +233,16 @@ impl Session {
         revision.items.is_empty() || revision.items.iter().any(has)
     }
 
-    fn holds_all(&self, revision: &Revision) -> bool {
+    fn holds_all(&self, revision: &Revision, counts_unknown: bool) -> bool {
         let has = |item: &Arc<Item>| {
             let key = item.key();
             match self.held(key) {
                 // Another object has that name.
                 Some(held) if held.owner != item.owner && self.is_chosen(held) => true,
                 Some(held) => held.is_version_of(item),
+                None if self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign) => {
+                    counts_unknown
+                }
                 None => !(self.is_subscribed(key) || self.expects(key.ty)),
             }
         };
@@ -250,7 +256,14 @@ impl Session {
         let (history, resumed) = (&object.history, self.startup.resumed);
         let entry = history.position(offered).map(|at| &history.entries()[at]);
         let refused_removal = self.rejections.holds.get(&id).is_some_and(|hold| hold.refused.is_empty());
-        if entry.is_some_and(|entry| entry.converged) || (!refused_removal && self.holds_all(offered)) {
+        if entry.is_some_and(|entry| entry.converged) || (!refused_removal && self.holds_all(offered, false))
+        {
+            return Some(offered);
+        }
+        let refused = self.rejections.holds.get(&id).map_or(&[][..], |hold| &hold.refused);
+        // The proxy rejected only a dropped resource, which is sent because another object names it.
+        let is_sound = !(refused.is_empty() || refused.iter().any(|item| offered.get(item.key()).is_some()));
+        if is_sound && !self.rejections.behind.contains_key(&id) {
             return Some(offered);
         }
         if let Some(accepted) = self.choices.accepted(id).filter(|it| history.position(it).is_some()) {
@@ -260,7 +273,6 @@ impl Session {
         if resumed && self.rejections.is_suspect(id) && self.may_have_come_with(id) {
             return Some(offered);
         }
-        let refused = self.rejections.holds.get(&id).map_or(&[][..], |hold| &hold.refused);
         let rank = |entry: &&Entry| {
             let is_clean = !refused.iter().any(|item| entry.revision.contains(item));
             // A proxy that arrived with config may have any of them, so it is tried with the newest first.

@@ -95,7 +95,7 @@ impl Session {
             .into_iter()
             .chain([Cluster])
             .flat_map(|ty| self.open_keys(ty))
-            .filter_map(|key| self.held(&key))
+            .flat_map(|key| self.channel(key.ty).possible(&key.name))
             .filter(stays);
         let replaced = self
             .warming

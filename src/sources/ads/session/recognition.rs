@@ -129,8 +129,21 @@ impl Session {
             // A response without a cluster removes it.
             None => matches!(ty, ResourceType::Cluster | ResourceType::Endpoints),
         };
+        // Later versions than a retired one may have been dropped, so it could take a name that is still served back.
+        let is_recent = |old: &&Arc<Item>| {
+            let mut entries =
+                old.owner.and_then(|id| catalog.get(id)).into_iter().flat_map(|it| it.history.entries());
+            self.winner(catalog, old.key()).is_none() || entries.any(|entry| entry.revision.contains(old))
+        };
         // The proxy keeps all of its listeners while one is blocked. A guess could take that one back.
-        earlier.all.iter().filter(|_| ty != ResourceType::Listener).filter(is_needed).cloned().collect()
+        earlier
+            .all
+            .iter()
+            .filter(|_| ty != ResourceType::Listener)
+            .filter(is_needed)
+            .filter(is_recent)
+            .cloned()
+            .collect()
     }
 
     /// Guesses again after an edit, for as long as the proxy has accepted no response that says what it runs.

@@ -8,7 +8,7 @@ use crate::{
     sources::ads::{
         catalog::{Catalog, CatalogEntry},
         channel::Channel,
-        item::{Item, same},
+        item::{Item, Revision, same},
         request::Interest,
     },
 };
@@ -166,20 +166,37 @@ impl Session {
     /// Assumes that the proxy is draining every recently replaced listener, because xDS gives it no way to say so.
     fn resume_drains(&mut self, catalog: &Catalog) {
         let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
-        let replaced = objects.flat_map(|object| {
-            let entries = object.history.entries().iter();
-            let entries = entries.filter(|it| it.drains || (object.is_deleted() && it.may_be_running()));
-            object.history.retired().chain(entries.map(|entry| &entry.revision))
-        });
-        let discarded = catalog.discarded_for(&self.node.namespace).filter(|it| it.accepted);
-        for revision in replaced.chain(discarded.map(|it| &it.revision)) {
-            let is_selected = self.is_selected_by(revision);
-            for old in revision.items.iter().filter(|item| is_selected && item.key().ty.drains()) {
-                let new = self.wanted(catalog, old.key()).cloned();
-                self.start_drain(old, new.as_deref());
-                if new.is_some_and(|new| new.digest != old.digest) {
-                    self.start_earlier_drain(old);
-                }
+        for object in objects.filter(|it| !it.has_converged() || it.history.retired().next().is_some()) {
+            let entries = object.history.entries().iter().map(|entry| &entry.revision);
+            let mut all = object.history.retired().chain(entries).peekable();
+            while let Some(revision) = all.next() {
+                self.resume_drains_of(catalog, revision, all.peek().unwrap_or(&revision));
+            }
+        }
+        for discarded in catalog.discarded_for(&self.node.namespace).filter(|it| it.accepted) {
+            self.resume_drains_of(catalog, &discarded.revision, &discarded.revision);
+        }
+    }
+
+    /// The proxy may have gone from `revision` to `next`, or may yet go from it to what it should have now.
+    fn resume_drains_of(&mut self, catalog: &Catalog, revision: &Revision, next: &Revision) {
+        if !self.is_selected_by(revision) {
+            return;
+        }
+        let next = Some(next).filter(|next| self.is_selected_by(next));
+        for old in revision.items.iter().filter(|item| item.key().ty.drains()) {
+            let wanted = self.wanted(catalog, old.key()).cloned();
+            self.start_drain(old, wanted.as_deref());
+            // A route table that the present listener names is not draining.
+            let is_cluster = |key: &&Key| key.ty == ResourceType::Cluster;
+            let new = next.and_then(|next| next.get(old.key()));
+            if old
+                .references()
+                .iter()
+                .filter(is_cluster)
+                .any(|key| !new.is_some_and(|new| new.refers_to(key)))
+            {
+                self.start_drain(old, new.map(Arc::as_ref));
             }
         }
     }
