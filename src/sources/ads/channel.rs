@@ -59,10 +59,15 @@ impl Open {
 
     /// Makes `offer` the present one.
     pub(super) fn replace_offer(&mut self, offer: Offer) {
-        self.overtaken.extend(self.offer.clone().map(|before| (before, offer.since)));
+        self.overtake(offer.since);
+        self.offer = Some(offer);
+    }
+
+    /// Ends the offer before that response. The ACK of an earlier one still shows what the proxy has.
+    fn overtake(&mut self, number: u64) {
+        self.overtaken.extend(self.offer.clone().map(|before| (before, number)));
         self.overtaken.drain(..self.overtaken.len().saturating_sub(MAX_IN_FLIGHT));
         self.suspect_offer();
-        self.offer = Some(offer);
     }
 
     /// Takes the overtaken offer that was in this response, and forgets older ones.
@@ -177,6 +182,10 @@ impl Channel {
         self.unanswered || !self.open.is_empty()
     }
 
+    pub(super) fn has_responded(&self) -> bool {
+        self.acked_version.is_some() || self.refusals > 0 || !self.in_flight.is_empty()
+    }
+
     pub(super) fn covers(&self, name: &str) -> bool {
         self.subscription.as_ref().is_some_and(|subscription| subscription.covers(name))
     }
@@ -281,9 +290,10 @@ impl Channel {
     }
 
     /// Notes that only a response sent from now on can satisfy the proxy on this name.
-    pub(super) fn owe(&mut self, name: &Arc<str>) {
+    /// `next` is the number of the stream's next response.
+    pub(super) fn owe(&mut self, name: &Arc<str>, next: u64) {
         let open = self.open(name);
-        open.withdraw();
+        open.overtake(next);
         open.owed = true;
     }
 
@@ -301,7 +311,9 @@ impl Channel {
 
     /// Notes that the proxy has asked for this name.
     pub(super) fn subscribe(&mut self, name: &Arc<str>) {
-        self.owe(name);
+        let open = self.open(name);
+        open.withdraw();
+        open.owed = true;
         self.refused = None;
         if let Some(table) = self.unread.remove(name) {
             self.open(name).suspect(table);

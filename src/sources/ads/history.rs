@@ -244,7 +244,7 @@ impl History {
         self.entries.iter().zip(next).flat_map(|(entry, next)| entry.revision.beyond(next))
     }
 
-    /// The positions of the entries that a restart needs: the last good one, the converged one, later ones that some
+    /// The positions of the entries that a restart needs: the last good one and the one before it, the converged one, later ones that some
     /// proxy runs, and any with dropped or added resources that others may refer to.
     fn to_keep(&self) -> BTreeSet<usize> {
         let Some(good) = self.good_position() else { return BTreeSet::new() };
@@ -258,8 +258,11 @@ impl History {
             let mut added = entry.revision.dropped_by(&self.entries[good].revision);
             entry.is_held_up() && added.any(|item| item.key().ty == ResourceType::Cluster)
         };
+        // A proxy that is away may yet reject the last good one.
+        let before_good = self.entries[..good].iter().rposition(|entry| entry.accepted);
         let is_needed = |(at, entry): &(usize, &Entry)| {
             (*at > good && entry.accepted)
+                || Some(*at) == before_good
                 || (*at != good
                     && if entry.may_be_running() { has_dropped(*at) } else { adds_cluster(entry) })
         };

@@ -59,7 +59,7 @@ impl Session {
         }
         match self.rejections.holds.get(&id).map(|hold| &hold.cause) {
             Some(Cause::Rejected { error, .. }) => return Some(AckState::Rejected(error.clone())),
-            Some(Cause::Suspect { retry_at: None, .. }) => return Some(AckState::Pending),
+            Some(Cause::Suspect { retry_at: None, .. }) => return Some(self.pending_unless_stuck()),
             Some(Cause::Suspect { error, .. }) => {
                 return blocked(format!(
                     "{} refused it with other objects, and did not say which: {error}",
@@ -85,7 +85,7 @@ impl Session {
         }
         match pending_removal {
             Some(PendingRemoval::Pinned(key)) => return blocked(self.describe_pin(catalog, key)),
-            Some(PendingRemoval::Pending) => return Some(self.pending_removal()),
+            Some(PendingRemoval::Pending) => return Some(self.pending_unless_stuck()),
             Some(PendingRemoval::Draining) | None => {}
         }
         let unknown = self.evaluation.unknown_removals.as_ref();
@@ -164,7 +164,11 @@ impl Session {
         };
         let stuck = |ty| self.channel(ty).stuck.as_deref().filter(|_| !arrived && ty <= key.ty);
         let stuck = stuck(key.ty).or(stuck(ResourceType::Cluster)).or(stuck(ResourceType::Listener));
-        stuck.map(str::to_owned).or(awaited)
+        // Envoy answers for no cluster while one of them waits for its endpoints.
+        let endpoints = self.channel(ResourceType::Endpoints);
+        let is_withheld =
+            || key.ty == ResourceType::Cluster && !arrived && endpoints.open.values().any(|open| open.owed);
+        stuck.or(endpoints.stuck.as_deref().filter(|_| is_withheld())).map(str::to_owned).or(awaited)
     }
 
     fn describe_missing(&self, catalog: &Catalog, item: &Item, missing: &Key) -> Option<String> {

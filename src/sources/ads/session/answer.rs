@@ -2,7 +2,14 @@
 
 use std::{mem, sync::Arc, time::Instant};
 
-use super::{Session, SessionCache, backoff, order::MAX_DEPTH};
+use ahash::HashSet;
+
+use super::{
+    Session, SessionCache, backoff,
+    blame::Nack,
+    nack_match::{NackMatch, nack_match},
+    order::MAX_DEPTH,
+};
 use crate::{
     model::resource::{Digest, Key, ResourceType},
     sources::ads::{
@@ -120,9 +127,14 @@ impl Session {
         }));
         channel.refusals = channel.refusals.saturating_add(1);
         channel.unanswered = channel.acked_version.is_none() && channel.is_wildcard();
-        let mut offered = Vec::new();
+        let (mut offered, mut repeated) = (Vec::new(), HashSet::default());
         for (name, open) in &mut *channel.open {
-            offered.extend(open.offer.as_ref().map(|offer| (Key::new(ty, name.clone()), offer.item.clone())));
+            let key = || Key::new(ty, name.clone());
+            offered.extend(open.offer.as_ref().map(|offer| (key(), offer.item.clone())));
+            repeated.extend(open.offer.as_ref().filter(|offer| offer.since < response.number).map(|_| key()));
+            // Envoy has not applied a listener that it lists as failed.
+            let is_listed = |error: &Arc<str>| nack_match(error, name) == Some(NackMatch::Listed);
+            open.offer.take_if(|_| ty == ResourceType::Listener && error.is_some_and(is_listed));
             open.withdraw();
         }
         let Some(error) = error else { return };
@@ -130,7 +142,7 @@ impl Session {
             // The same response may be right once an object supplies the cluster.
             self.channel_mut(ty).refused = None;
         } else {
-            self.blame(catalog, ty, &offered, error, now);
+            self.blame(catalog, &Nack { ty, offered, repeated, error }, now);
         }
     }
 }

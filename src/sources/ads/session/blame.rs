@@ -40,23 +40,39 @@ fn by_owner<'a>(items: impl IntoIterator<Item = &'a Arc<Item>>) -> Suspects {
     suspects
 }
 
+/// A response that the proxy has rejected.
+pub(super) struct Nack<'a> {
+    pub(super) ty: ResourceType,
+    /// What it would have changed.
+    pub(super) offered: Vec<(Key, Option<Arc<Item>>)>,
+    /// Those of `offered` that an earlier response had too. The proxy may have taken them from that.
+    pub(super) repeated: ahash::HashSet<Key>,
+    pub(super) error: &'a Arc<str>,
+}
+
+/// Which of the suspects are at fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AtFault {
+    All,
+    AtLeastOne,
+    /// Others have been spared for now.
+    MaybeNone,
+}
+
 impl Session {
-    /// `offered` is what the rejected response would have changed.
-    pub(super) fn blame(
-        &mut self,
-        catalog: &Catalog,
-        ty: ResourceType,
-        offered: &[(Key, Option<Arc<Item>>)],
-        error: &Arc<str>,
-        now: Instant,
-    ) {
-        let (suspects, certain) = self.find_suspects(catalog, ty, offered, error);
+    pub(super) fn blame(&mut self, catalog: &Catalog, nack: &Nack<'_>, now: Instant) {
+        let &Nack { ty, ref offered, error, .. } = nack;
+        let (suspects, at_fault) = self.find_suspects(catalog, nack);
         if suspects.is_empty() {
             return self.drop_rejected_guesses(catalog, ty, offered, error);
         }
         let interdependent =
             suspects.keys().filter(|id| self.rejections.interdependent.remove(id)).count() > 0;
-        let certain = certain || interdependent || suspects.len() == 1;
+        let certain = match at_fault {
+            AtFault::All => true,
+            AtFault::AtLeastOne => interdependent || suspects.len() == 1,
+            AtFault::MaybeNone => false,
+        };
         let (objects, mut items) = (suspects.keys().copied().collect(), Vec::new());
         for (id, refused) in suspects {
             for item in &refused {
@@ -142,14 +158,8 @@ impl Session {
         self.renew_guesses(catalog);
     }
 
-    /// Returns the suspects, and whether all of them are at fault rather than at least one.
-    fn find_suspects(
-        &self,
-        catalog: &Catalog,
-        ty: ResourceType,
-        offered: &[(Key, Option<Arc<Item>>)],
-        error: &str,
-    ) -> (Suspects, bool) {
+    fn find_suspects(&self, catalog: &Catalog, nack: &Nack<'_>) -> (Suspects, AtFault) {
+        let &Nack { ty, ref offered, error, .. } = nack;
         let channel = self.channel(ty);
         let mut sent: Vec<_> =
             offered.iter().filter_map(|(_, item)| item.as_ref()).filter(|item| !item.stand_in).collect();
@@ -177,7 +187,10 @@ impl Session {
             let named: Vec<_> =
                 nack_matches.into_iter().filter(|(m, _)| *m == strongest).map(|(_, item)| item).collect();
             if strongest == NackMatch::Listed || named.iter().all(|item| is_current(item)) {
-                return (current(named), strongest == NackMatch::Listed);
+                return (
+                    current(named),
+                    if strongest == NackMatch::Listed { AtFault::All } else { AtFault::AtLeastOne },
+                );
             }
         }
         let is_in = |item: &Item, is_sound: fn(&Entry) -> bool| {
@@ -192,7 +205,7 @@ impl Session {
             sent.retain(|item| is_current(item) && !is_in(item, |entry| entry.converged));
             let is_only_edit = by_owner(sent.iter().copied()).len() == 1 && !has_bad_guess;
             sent.retain(|item| is_only_edit && !is_in(item, |entry| entry.accepted));
-            return (current(sent), false);
+            return (current(sent), AtFault::AtLeastOne);
         }
         let changed = |item: &Arc<Item>| !same(channel.held(&item.key().name), Some(item));
         if sent.iter().any(|item| changed(item)) {
@@ -201,11 +214,11 @@ impl Session {
         }
         if !sent.iter().all(|item| is_current(item)) {
             // An edit has superseded the response, and may have fixed the fault.
-            return (Suspects::new(), false);
+            return (Suspects::new(), AtFault::MaybeNone);
         }
         if sent.is_empty() {
             let removed = offered.iter().flat_map(|(key, _)| channel.possible(&key.name));
-            return (removed.filter_map(|item| Some((item.owner?, Vec::new()))).collect(), true);
+            return (removed.filter_map(|item| Some((item.owner?, Vec::new()))).collect(), AtFault::All);
         }
         let unproven = |item: &Arc<Item>| !is_in(item, |entry| entry.converged);
         // A held-back object's fallback is cleared of suspicion only if it has converged.
@@ -218,7 +231,21 @@ impl Session {
                 likeliest.retain(|item| likelier(item));
             }
         }
-        (current(likeliest), false)
+        // Holding back a cluster that the proxy has just taken would break the routes to it.
+        let in_drain = self.in_drain(catalog);
+        let may_be_serving = |item: &&Arc<Item>| {
+            let key = item.key();
+            ty == ResourceType::Cluster
+                && nack.repeated.contains(key)
+                && self.held(key).is_none()
+                && (self.is_referred_to(catalog, key) || self.is_in_drain(catalog, &in_drain, key))
+        };
+        match likeliest.into_iter().partition::<Vec<_>, _>(may_be_serving) {
+            (spared, others) if spared.is_empty() || others.is_empty() => {
+                (current([spared, others].concat()), AtFault::AtLeastOne)
+            }
+            (_, others) => (current(others), AtFault::MaybeNone),
+        }
     }
 
     pub(super) fn retry_due(&mut self, catalog: &Catalog, now: Instant) {

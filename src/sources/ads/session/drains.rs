@@ -118,7 +118,9 @@ impl Session {
     /// lacked its clusters, because Envoy rejects such inline routes.
     pub(super) fn start_doubtful_drain(&mut self, old: &Item, new: Option<&Item>) {
         let lacks = |key: &Key| {
-            key.ty == ResourceType::Cluster && self.channel(key.ty).possible(&key.name).next().is_none()
+            key.ty == ResourceType::Cluster
+                && !old.resource.unchecked.contains(key)
+                && self.channel(key.ty).possible(&key.name).next().is_none()
         };
         let mut dropped = old.references().iter().filter(|key| !new.is_some_and(|new| new.refers_to(key)));
         if !dropped.all(lacks) {
@@ -196,8 +198,9 @@ impl Session {
             next.extend((!is_removed).then_some(key));
             in_drain.has_unknown_cluster |= key.ty == ResourceType::Cluster
                 && self.channel(key.ty).open.get(&key.name).is_some_and(|it| it.foreign);
-            // The proxy takes a table that is on its way when it subscribes again, and the stream has forgotten that.
-            in_drain.has_unknown_table |= key.ty == ResourceType::Routes && !self.has_some_version(key);
+            // A proxy does not declare a table that it took from a response which it rejected.
+            in_drain.has_unknown_table |=
+                self.startup.resumed && key.ty == ResourceType::Routes && !self.has_some_version(key);
         }
         in_drain.any_cluster |= in_drain.has_unknown_table;
         while let Some(key) = next.pop() {

@@ -189,12 +189,12 @@ impl Session {
                 return Some(Wait::Missing(cluster.clone()));
             }
         }
-        self.wait_to_replace(catalog, item, self.working_version(item).as_ref())
+        self.wait_to_replace(catalog, item, self.working_version(catalog, item).as_ref())
     }
 
     /// What works on the proxy in place of `item`. It is a stand-in if the content of that is not known.
-    pub(super) fn working_version(&self, item: &Item) -> Option<Arc<Item>> {
-        let unknown = || self.may_replace_unknown(item).then(|| Item::stand_in(item.key()));
+    pub(super) fn working_version(&self, catalog: &Catalog, item: &Item) -> Option<Arc<Item>> {
+        let unknown = || self.may_replace_unknown(catalog, item).then(|| Item::stand_in(item.key()));
         self.replaced_by(item).cloned().or_else(unknown)
     }
 
@@ -212,16 +212,18 @@ impl Session {
         sent.or(held).or_else(|| self.displaced_by(item).find(|other| other.key() != key))
     }
 
-    /// Whether the proxy may have come with a version of this listener that we do not know.
-    fn may_replace_unknown(&self, item: &Item) -> bool {
-        let key = item.key();
-        let was_edited =
-            || item.owner.and_then(|id| self.choices.chosen.get(&id)).is_some_and(|it| it.generation != 1);
+    /// Whether the proxy may have a version of this listener that it has not ACKed on this stream.
+    fn may_replace_unknown(&self, catalog: &Catalog, item: &Item) -> bool {
+        let (key, listeners) = (item.key(), self.channel(Listener));
+        let had_others = || {
+            item.owner.and_then(|id| self.choices.chosen.get(&id)).is_some_and(|it| it.generation != 1)
+                || catalog.claimants(&self.node.namespace, key).nth(1).is_some()
+        };
         // What an earlier stream sent is gone if the proxy has restarted.
+        let may_have_any = self.startup.resumed || listeners.has_responded();
         key.ty == Listener
-            && (self.startup.resumed || self.channel(Listener).acked_version.is_some())
             && self.held(key).is_none()
-            && (self.has_some_version(key) || (self.channel(Listener).is_guessed && was_edited()))
+            && ((may_have_any && self.has_some_version(key)) || (listeners.is_guessed && had_others()))
     }
 
     /// `serving` is the version that works, if there is one.

@@ -50,8 +50,8 @@ impl Session {
                 && object.history.entries().iter().any(|entry| self.is_selected_by(&entry.revision)))
     }
 
-    /// A removal waits for every type before it.
-    pub(super) fn pending_removal(&self) -> AckState {
+    /// The state of a removal or of a suspect. Either waits for every type before it.
+    pub(super) fn pending_unless_stuck(&self) -> AckState {
         self.channels
             .iter()
             .find_map(|channel| channel.stuck.clone())
@@ -59,7 +59,7 @@ impl Session {
     }
 
     pub(super) fn pending_unknown_removal(&self) -> AckState {
-        let Some(key) = &self.evaluation.orphaned else { return self.pending_removal() };
+        let Some(key) = &self.evaluation.orphaned else { return self.pending_unless_stuck() };
         let proxy = text::line(&self.node.name, 200);
         let cause = format!(
             "{proxy} came with {key}, which may be from an earlier generation, and keeps it while another object is held up."
@@ -71,8 +71,13 @@ impl Session {
         let (stays, in_drain) = (self.stays_for_good(catalog), self.in_drain(catalog));
         let open = ResourceType::ALL.into_iter().flat_map(|ty| self.open_keys(ty));
         let open = open.filter(|key| !self.is_in_drain(catalog, &in_drain, key));
-        open.filter(|key| self.is_unknown_removal(catalog, key, &self.channel(key.ty).open[&key.name]))
-            .find(|key| stays(key) || self.held_up_owner(catalog, key).is_some())
+        open.filter(|key| self.is_unknown_removal(catalog, key, &self.channel(key.ty).open[&key.name])).find(
+            |key| {
+                stays(key)
+                    || (key.ty == ResourceType::Listener && self.is_routing_stalled(catalog))
+                    || self.held_up_owner(catalog, key).is_some()
+            },
+        )
     }
 
     /// An object that the resource may be from, and whose removals wait until somebody edits something.

@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// After more NACKs in a row than this, a listener that was never ACKed may be their cause, and is not sent again.
+const MAX_REPEATS: u32 = 2;
+
 /// What a response would say about each open name: a version, or with `None` its removal.
 /// It repeats all that is still unanswered, so that its ACK alone settles everything.
 #[derive(Clone, Default, Hash)]
@@ -186,10 +189,25 @@ impl Session {
             {
                 plan.has_news |= awaited;
                 plan.changes.insert(key.name, Some(held.clone()));
+            } else if let Some(applied) = self.applied_listener(catalog, &key) {
+                plan.changes.insert(key.name, Some(applied.clone()));
             }
         }
         plan.version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));
         self.summarize(ty, plan)
+    }
+
+    /// A listener that the proxy may have taken from the response that it last rejected, and that the next would remove
+    /// by leaving it out.
+    fn applied_listener(&self, catalog: &Catalog, key: &Key) -> Option<&Arc<Item>> {
+        let channel = self.channel(key.ty);
+        let is_at_risk = key.ty == ResourceType::Listener
+            && self.sends_full_state(key.ty)
+            && (1..=MAX_REPEATS).contains(&channel.refusals)
+            && self.held(key).is_none()
+            && self.wanted(catalog, key).is_some();
+        let mut applied = channel.open[&key.name].maybe.iter().filter(|_| is_at_risk);
+        applied.rfind(|item| !(item.validates_clusters() || self.rejections.withholds(item)))
     }
 
     /// Adds what sending needs to know of all the changes, so that streams which share the plan need not go over them.
@@ -300,7 +318,7 @@ impl Session {
     fn offer(&mut self, catalog: &Catalog, ty: ResourceType, plan: &Plan, number: u64) {
         for (name, item) in &plan.changes {
             if let Some(item) = item {
-                self.owe_what_it_awaits(item);
+                self.owe_what_it_awaits(item, number);
                 if ty == ResourceType::Listener {
                     self.note_checked_tables(catalog, item);
                 }
@@ -331,7 +349,7 @@ impl Session {
     /// Marks the resources that the proxy will wait for once it has `item`. A changed cluster warms until its
     /// endpoints are sent again, even unchanged. A changed listener waits only for resources that the running version
     /// did not subscribe to.
-    fn owe_what_it_awaits(&mut self, item: &Arc<Item>) {
+    fn owe_what_it_awaits(&mut self, item: &Arc<Item>, number: u64) {
         let key = item.key();
         let channel = self.channel(key.ty);
         if channel.has(item) {
@@ -345,7 +363,7 @@ impl Session {
             if self.is_subscribed(awaited)
                 && !running.as_ref().is_some_and(|running| running.refers_to(awaited))
             {
-                self.channel_mut(awaited.ty).owe(&awaited.name);
+                self.channel_mut(awaited.ty).owe(&awaited.name, number);
             }
         }
     }

@@ -79,7 +79,7 @@ impl Session {
     }
 
     fn to_check_in_listener(&self, catalog: &Catalog, listener: &Item) -> Vec<Key> {
-        let Some(working) = self.working_version(listener) else { return Vec::new() };
+        let Some(working) = self.working_version(catalog, listener) else { return Vec::new() };
         let mut clusters = self.unchecked_clusters(catalog, listener, &working);
         if !(clusters.is_empty() || cluster_check::fits(&listener.resource.body)) {
             clusters.clear();

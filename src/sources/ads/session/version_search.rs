@@ -28,7 +28,8 @@ type Combinations = BTreeMap<u128, Vec<(usize, usize)>>;
 
 /// The resources whose version is `version`, if they are among the candidates.
 pub(super) fn search(names: Vec<Candidates>, version: Digest) -> Option<Vec<Arc<Item>>> {
-    // A proxy has only part of a group if it was left one of several dropped clusters.
+    // A proxy has only part of a group if it was left one of several dropped clusters. One that was away lacks the
+    // objects that have converged since.
     search_groups(&group(names.clone(), true), version)
         .or_else(|| search_groups(&group(names, false), version))
 }
@@ -65,12 +66,14 @@ fn search_groups(groups: &[Group], version: Digest) -> Option<Vec<Arc<Item>>> {
     Some(options.flatten().flatten().cloned().collect())
 }
 
-/// The groups with the most history come first. Without `may_join`, each name is a group, and dropped names come first.
+/// The groups with the most history come first. Without `may_join`, each name is a group that the proxy may lack, and
+/// dropped names come first.
 fn group(names: Vec<Candidates>, may_join: bool) -> Vec<Group> {
     let mut groups: BTreeMap<_, Group> = BTreeMap::new();
     for (at, Candidates { present, earlier, may_lack }) in names.into_iter().enumerate() {
         let digest = |item: &Option<Arc<Item>>| item.as_ref().map(|item| item.digest);
-        let (owner, may_lack) = (present.as_ref().map(|item| item.owner), may_lack && present.is_some());
+        let (owner, may_lack) =
+            (present.as_ref().map(|item| item.owner), (may_lack || !may_join) && present.is_some());
         let (mut options, mut history) = (vec![present], Vec::new());
         for (serial, item) in earlier {
             let known = options.iter().position(|option| digest(option) == Some(item.digest));
@@ -78,7 +81,7 @@ fn group(names: Vec<Candidates>, may_join: bool) -> Vec<Group> {
             options.extend(known.is_none().then_some(Some(item)));
         }
         options.extend(may_lack.then_some(None));
-        let alone = (!may_join).then_some((options[0].is_some(), at));
+        let alone = (!may_join).then_some((options[0].is_some(), Reverse(history.len()), at));
         let group = groups.entry((alone, Reverse(history.len()), history, owner, may_lack)).or_default();
         group.resize(options.len(), Vec::new());
         group.iter_mut().zip(options).for_each(|(option, item)| option.push(item));
