@@ -204,6 +204,11 @@ impl Channel {
         self.held.get(name)
     }
 
+    /// Whether the proxy arrived with a version of this that the server does not know.
+    pub(super) fn is_foreign(&self, name: &str) -> bool {
+        self.open.get(name).is_some_and(|open| open.foreign)
+    }
+
     pub(super) fn all_held(&self) -> impl Iterator<Item = &Arc<Item>> {
         self.held.values()
     }

@@ -72,6 +72,10 @@ impl Session {
             // The response may have removed listeners that it never named.
             self.start_unknown_drain(None);
         }
+        if ty == ResourceType::Listener && self.startup.has_unknown_routing() {
+            // A listener that was warming as the proxy reconnected has kept the one before it from draining.
+            self.drains.restart();
+        }
         for key in keys {
             self.mark_holders_dirty(&key);
             let channel = self.channel_mut(ty);
@@ -134,7 +138,9 @@ impl Session {
             repeated.extend(open.offer.as_ref().filter(|offer| offer.since < response.number).map(|_| key()));
             // Envoy has not applied a listener that it lists as failed.
             let is_listed = |error: &Arc<str>| nack_match(error, name) == Some(NackMatch::Listed);
-            open.offer.take_if(|_| ty == ResourceType::Listener && error.is_some_and(is_listed));
+            open.offer.take_if(|offer| {
+                ty == ResourceType::Listener && offer.since == response.number && error.is_some_and(is_listed)
+            });
             open.withdraw();
         }
         let Some(error) = error else { return };

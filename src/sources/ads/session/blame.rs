@@ -225,27 +225,26 @@ impl Session {
         let not_kept_back = |item: &Arc<Item>| {
             unproven(item) || !item.owner.is_some_and(|owner| self.rejections.keeps_back(owner))
         };
+        // Holding back a cluster that the proxy has just taken would break the routes to it.
+        let in_drain = self.in_drain(catalog);
+        let may_be_serving = |key: &Key| {
+            self.held(key).is_none()
+                && (self.is_referred_to(catalog, key) || self.is_in_drain(catalog, &in_drain, key))
+        };
+        let spares_repeated = ty == ResourceType::Cluster && nack.repeated.iter().any(may_be_serving);
+        let is_new = |item: &Arc<Item>| !(spares_repeated && nack.repeated.contains(item.key()));
         let mut likeliest = sent;
-        for likelier in [&changed as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven] {
+        if likeliest.iter().any(|item| changed(item)) {
+            likeliest.retain(|item| changed(item));
+        }
+        let candidates = likeliest.len();
+        for likelier in [&not_kept_back as &dyn Fn(&Arc<Item>) -> bool, &unproven, &is_new] {
             if likeliest.iter().any(|item| likelier(item)) {
                 likeliest.retain(|item| likelier(item));
             }
         }
-        // Holding back a cluster that the proxy has just taken would break the routes to it.
-        let in_drain = self.in_drain(catalog);
-        let may_be_serving = |item: &&Arc<Item>| {
-            let key = item.key();
-            ty == ResourceType::Cluster
-                && nack.repeated.contains(key)
-                && self.held(key).is_none()
-                && (self.is_referred_to(catalog, key) || self.is_in_drain(catalog, &in_drain, key))
-        };
-        match likeliest.into_iter().partition::<Vec<_>, _>(may_be_serving) {
-            (spared, others) if spared.is_empty() || others.is_empty() => {
-                (current([spared, others].concat()), AtFault::AtLeastOne)
-            }
-            (_, others) => (current(others), AtFault::MaybeNone),
-        }
+        let at_fault = if likeliest.len() < candidates { AtFault::MaybeNone } else { AtFault::AtLeastOne };
+        (current(likeliest), at_fault)
     }
 
     pub(super) fn retry_due(&mut self, catalog: &Catalog, now: Instant) {

@@ -55,6 +55,12 @@ impl Drains {
         self.uses.insert(used, false);
     }
 
+    /// Starts this stream's own uses again.
+    pub(super) fn restart(&mut self) {
+        let own = self.uses.iter_mut().filter(|(used, _)| !self.inherited.contains(used));
+        own.for_each(|(_, has_end)| *has_end = false);
+    }
+
     /// Notes that the proxy has unsubscribed, which it does when no listener names the resource any more.
     pub(super) fn end(&mut self, key: &Key) {
         self.uses.retain(|used, _| used.of.as_ref() != Some(key));
@@ -196,8 +202,8 @@ impl Session {
                 && by.is_some_and(|by| catalog.is_deleted(by))
                 && self.is_of_deleted_object(catalog, key);
             next.extend((!is_removed).then_some(key));
-            in_drain.has_unknown_cluster |= key.ty == ResourceType::Cluster
-                && self.channel(key.ty).open.get(&key.name).is_some_and(|it| it.foreign);
+            in_drain.has_unknown_cluster |=
+                key.ty == ResourceType::Cluster && self.channel(key.ty).is_foreign(&key.name);
             // A proxy does not declare a table that it took from a response which it rejected.
             in_drain.has_unknown_table |=
                 self.startup.resumed && key.ty == ResourceType::Routes && !self.has_some_version(key);

@@ -39,7 +39,7 @@ impl Session {
             oldest = oldest.min(generation_of(item)?);
         }
         for key in present.items.iter().map(|item| item.key()).filter(|key| self.should_hold(catalog, key)) {
-            if self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign) {
+            if self.channel(key.ty).is_foreign(&key.name) {
                 return None;
             }
             let has = match self.held(key) {

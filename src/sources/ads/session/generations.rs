@@ -221,6 +221,19 @@ impl Session {
         }
     }
 
+    /// Chooses the fallbacks again, when the proxy has declared more of what it runs.
+    pub(super) fn renew_fallbacks(&mut self, catalog: &Catalog) {
+        let held_back: Vec<_> =
+            self.rejections.holds.keys().copied().filter(|id| self.rejections.keeps_back(*id)).collect();
+        if held_back.is_empty() || !self.startup.resumed {
+            return;
+        }
+        for (id, object) in held_back.iter().filter_map(|id| Some((*id, catalog.get(*id)?))) {
+            self.note_accepted(&object.history, id);
+        }
+        self.choose(catalog, held_back, Vec::new());
+    }
+
     /// Whether its object still gives the proxy something under that name.
     pub(super) fn is_chosen(&self, item: &Item) -> bool {
         item.owner
@@ -240,9 +253,7 @@ impl Session {
                 // Another object has that name.
                 Some(held) if held.owner != item.owner && self.is_chosen(held) => true,
                 Some(held) => held.is_version_of(item),
-                None if self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign) => {
-                    counts_unknown
-                }
+                None if self.channel(key.ty).is_foreign(&key.name) => counts_unknown,
                 None => !(self.is_subscribed(key) || self.expects(key.ty)),
             }
         };
@@ -288,7 +299,7 @@ impl Session {
         let mut refused = self.rejections.holds.get(&id).into_iter().flat_map(|hold| &hold.refused);
         refused.any(|item| {
             let (channel, name) = (self.channel(item.key().ty), &item.key().name);
-            let is_unknown = channel.open.get(name).is_some_and(|open| open.foreign);
+            let is_unknown = channel.is_foreign(name);
             channel.held(name).map_or(is_unknown, |held| held.digest == item.digest)
         })
     }

@@ -139,7 +139,7 @@ impl Session {
     pub(super) fn must_wait(&self, catalog: &Catalog, item: &Arc<Item>, outstanding: &Outstanding) -> bool {
         let key = item.key();
         if item.stand_in {
-            let foreign = self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.foreign);
+            let foreign = self.channel(key.ty).is_foreign(&key.name);
             return foreign && (self.protects(catalog, key) || self.may_be_in_use(catalog, key));
         }
         if self.wait_for_references(catalog, item).is_some() {
@@ -219,11 +219,15 @@ impl Session {
             item.owner.and_then(|id| self.choices.chosen.get(&id)).is_some_and(|it| it.generation != 1)
                 || catalog.claimants(&self.node.namespace, key).nth(1).is_some()
         };
+        let has_other = || {
+            listeners.is_foreign(&key.name)
+                || listeners.possible(&key.name).any(|it| it.digest != item.digest)
+        };
         // What an earlier stream sent is gone if the proxy has restarted.
         let may_have_any = self.startup.resumed || listeners.has_responded();
         key.ty == Listener
             && self.held(key).is_none()
-            && ((may_have_any && self.has_some_version(key)) || (listeners.is_guessed && had_others()))
+            && ((may_have_any && has_other()) || (listeners.is_guessed && had_others()))
     }
 
     /// `serving` is the version that works, if there is one.

@@ -184,13 +184,13 @@ impl Session {
             let awaited = open.owed && !channel.can_remove(&key.name);
             if let Some(offer) = &open.offer {
                 plan.changes.insert(key.name, offer.item.clone());
+            } else if let Some(applied) = self.applied_listener(catalog, &key) {
+                plan.changes.insert(key.name, Some(applied.clone()));
             } else if let Some(held) =
                 self.held(&key).filter(|_| awaited || (open.doubtful && self.sends_full_state(ty)))
             {
                 plan.has_news |= awaited;
                 plan.changes.insert(key.name, Some(held.clone()));
-            } else if let Some(applied) = self.applied_listener(catalog, &key) {
-                plan.changes.insert(key.name, Some(applied.clone()));
             }
         }
         plan.version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));
@@ -198,16 +198,16 @@ impl Session {
     }
 
     /// A listener that the proxy may have taken from the response that it last rejected, and that the next would remove
-    /// by leaving it out.
+    /// or take back.
     fn applied_listener(&self, catalog: &Catalog, key: &Key) -> Option<&Arc<Item>> {
         let channel = self.channel(key.ty);
         let is_at_risk = key.ty == ResourceType::Listener
             && self.sends_full_state(key.ty)
-            && (1..=MAX_REPEATS).contains(&channel.refusals)
-            && self.held(key).is_none()
-            && self.wanted(catalog, key).is_some();
-        let mut applied = channel.open[&key.name].maybe.iter().filter(|_| is_at_risk);
-        applied.rfind(|item| !(item.validates_clusters() || self.rejections.withholds(item)))
+            && (1..=MAX_REPEATS).contains(&channel.refusals);
+        let wanted = is_at_risk.then(|| self.wanted(catalog, key))??;
+        let applied = channel.open[&key.name].maybe.iter().rfind(|item| !item.validates_clusters())?;
+        let is_better = self.held(key).is_none() || applied.digest == wanted.digest;
+        (is_better && !self.rejections.withholds(applied)).then_some(applied)
     }
 
     /// Adds what sending needs to know of all the changes, so that streams which share the plan need not go over them.

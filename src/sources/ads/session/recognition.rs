@@ -156,8 +156,7 @@ impl Session {
             let earlier = self.earlier_versions(catalog, ty, &present);
             for item in self.guess(catalog, ty, &present, &earlier).into_iter().rev() {
                 let (channel, name) = (self.channel(ty), item.key().name.clone());
-                let may_have_it =
-                    channel.declared.is_some() || channel.open.get(&name).is_some_and(|open| open.foreign);
+                let may_have_it = channel.declared.is_some() || channel.is_foreign(&name);
                 let is_disproved =
                     channel.open.get(&name).is_some_and(|open| open.disproved.contains(&item.digest));
                 if may_have_it

@@ -44,7 +44,15 @@ impl Session {
         let is_as_before = earlier.is_some_and(|earlier| is_declared_by(earlier, interest));
         let mut running = match earlier {
             Some(earlier) if is_as_before => {
-                Running { items: earlier.all_held().cloned().collect(), is_expected: true }
+                // If something is due, the proxy may have had that elsewhere, and later edits that undid it.
+                let is_due = |name: &Arc<str>| {
+                    let wanted = self.wanted(catalog, &Key::new(ty, name.clone()));
+                    (wanted.is_some() || ty == ResourceType::Listener) && !same(wanted, earlier.held(name))
+                };
+                Running {
+                    items: earlier.all_held().cloned().collect(),
+                    is_expected: !earlier.open.keys().any(is_due),
+                }
             }
             _ if declares => {
                 self.resume_drains(catalog);
@@ -170,20 +178,22 @@ impl Session {
             let entries = object.history.entries().iter().map(|entry| &entry.revision);
             let mut all = object.history.retired().chain(entries).peekable();
             while let Some(revision) = all.next() {
-                self.resume_drains_of(catalog, revision, all.peek().unwrap_or(&revision));
+                // A proxy that is held up may have taken the last one's listeners, and then gone back.
+                let last = (!object.is_held_up()).then_some(revision);
+                self.resume_drains_of(catalog, revision, all.peek().copied().or(last).map(Arc::as_ref));
             }
         }
         for discarded in catalog.discarded_for(&self.node.namespace).filter(|it| it.accepted) {
-            self.resume_drains_of(catalog, &discarded.revision, &discarded.revision);
+            self.resume_drains_of(catalog, &discarded.revision, Some(&discarded.revision));
         }
     }
 
     /// The proxy may have gone from `revision` to `next`, or may yet go from it to what it should have now.
-    fn resume_drains_of(&mut self, catalog: &Catalog, revision: &Revision, next: &Revision) {
+    fn resume_drains_of(&mut self, catalog: &Catalog, revision: &Revision, next: Option<&Revision>) {
         if !self.is_selected_by(revision) {
             return;
         }
-        let next = Some(next).filter(|next| self.is_selected_by(next));
+        let next = next.filter(|next| self.is_selected_by(next));
         for old in revision.items.iter().filter(|item| item.key().ty.drains()) {
             let wanted = self.wanted(catalog, old.key()).cloned();
             self.start_drain(old, wanted.as_deref());

@@ -89,6 +89,7 @@ impl Session {
         names.extend_from_slice(&difference.added);
         if let Some((interest, earlier)) = opening {
             names.extend(self.resume(catalog, ty, interest, earlier));
+            self.renew_fallbacks(catalog);
             self.mark_all_dirty(catalog);
         }
         for name in names {

@@ -97,8 +97,7 @@ impl Session {
 
     pub(super) fn has_some_version(&self, key: &Key) -> bool {
         let channel = self.channel(key.ty);
-        channel.possible(&key.name).next().is_some()
-            || channel.open.get(&key.name).is_some_and(|open| open.foreign)
+        channel.possible(&key.name).next().is_some() || channel.is_foreign(&key.name)
     }
 
     /// Whether each version of `key` that the proxy may have names the cluster. For one that it arrived with, those that
@@ -107,7 +106,7 @@ impl Session {
         let channel = self.channel(key.ty);
         let sent = channel.possible(&key.name).filter(|sent| !sent.validates_clusters());
         let mut known = self.held(key).into_iter().chain(sent).peekable();
-        if known.peek().is_some() {
+        if known.peek().is_some() && !channel.is_foreign(&key.name) {
             return known.all(|known| known.refers_to(cluster));
         }
         let objects = catalog.claimants(&self.node.namespace, key).filter_map(|id| catalog.get(id));
@@ -123,7 +122,7 @@ impl Session {
     /// extension config. A table that only `item` fetches cannot carry the check, because a rejection of that table
     /// would leave `item` with no routes.
     fn unchecked_clusters(&self, catalog: &Catalog, item: &Item, working: &Item) -> Vec<Key> {
-        // A proxy that arrives with a listener most likely has the one that every proxy has accepted.
+        // A proxy that does not say which listener it has most likely has the one that every proxy has accepted.
         let has_converged =
             || item.owner.and_then(|id| catalog.get(id)).is_some_and(CatalogEntry::has_converged);
         let is_new = |key: &&Key| !working.refers_to(key);
