@@ -170,7 +170,7 @@ impl Server {
 
     /// Exactly the generations to store, oldest first. Of several with one number, only the last is stored.
     pub fn kept(&self, id: ObjectId) -> Vec<KeptGeneration> {
-        self.catalog.get(id).map(|object| object.history.kept(object.is_deleted())).unwrap_or_default()
+        self.catalog.get(id).map(|object| object.history.kept(&object.latest)).unwrap_or_default()
     }
 
     /// Whether an object that reaches this namespace has the resource.

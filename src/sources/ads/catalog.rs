@@ -35,6 +35,12 @@ pub(super) enum Latest {
     Deleted,
 }
 
+#[derive(Debug, Default)]
+pub(super) struct Gap {
+    /// One drain time after a later generation has converged.
+    pub(super) until: Option<Instant>,
+}
+
 #[derive(Debug)]
 pub(super) struct CatalogEntry {
     pub(super) namespace: Arc<str>,
@@ -46,8 +52,8 @@ pub(super) struct CatalogEntry {
     pub(super) superseded: Option<Superseded>,
     /// The object existed before this server started, and there is no record of what proxies were given then.
     pub(super) past_unknown: bool,
-    /// Since the last generation that converged, there have been some that this server has no record of.
-    pub(super) has_gap: bool,
+    /// Set if proxies may run or drain generations that this server has no record of.
+    pub(super) gap: Option<Gap>,
     /// Its selector need not match any proxy.
     pub(super) allow_empty: bool,
     /// The object that was created under this deleted object's name. Users see this object's remaining resources as

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc, time::Instant};
 
 use super::{
     Marks, Past, Precedence, Revision, Server,
-    catalog::{CatalogEntry, Latest},
+    catalog::{CatalogEntry, Gap, Latest},
     history::History,
 };
 use crate::{
@@ -43,7 +43,7 @@ impl Server {
             history,
             superseded: None,
             past_unknown: past.unknown,
-            has_gap: false,
+            gap: None,
             allow_empty: false,
             replacement: None,
         };
@@ -129,7 +129,9 @@ impl Server {
             // A restore of etcd can bring back an object that had been replaced.
             object.replacement = object.replacement.filter(|_| generation.is_none());
             let stored = object.history.entries().last().map_or(0, |entry| entry.revision.generation);
-            object.has_gap |= number > object.generation.max(stored) + 1;
+            if number > object.generation.max(stored) + 1 {
+                object.gap = Some(Gap::default());
+            }
             object.generation = number;
             object.latest = match generation {
                 Some(Generation::Valid(content)) => {
@@ -193,9 +195,12 @@ impl Server {
         self.catalog.update(id, |object| {
             object.history.may_drain |= may_drain;
             object.history.converge(at);
-            object.has_gap &= generation < object.generation;
         });
-        if self.catalog.get(id).is_some_and(|object| object.history.retired().next().is_some()) {
+        if self
+            .catalog
+            .get(id)
+            .is_some_and(|object| object.gap.is_some() || object.history.retired().next().is_some())
+        {
             self.retirement.review(id);
         }
         self.changed.extend(concerns_streams.then_some(id));
@@ -253,7 +258,12 @@ impl Server {
         while let Some(id) = self.retirement.next_due(now) {
             let (mut next, needed) = (None, self.catalog.retired_in_use(id, now));
             self.catalog.update(id, |object| {
-                next = object.history.expire_retired(now, now + self.settings.drain_time, &needed);
+                let (end, has_converged) = (now + self.settings.drain_time, object.has_converged());
+                object.gap.take_if(|gap| {
+                    (has_converged || gap.until.is_some()) && *gap.until.get_or_insert(end) <= now
+                });
+                let gap_end = object.gap.as_ref().and_then(|gap| gap.until);
+                next = object.history.expire_retired(now, end, &needed).into_iter().chain(gap_end).min();
             });
             self.retirement.schedule(id, next);
             self.marked.insert(id);

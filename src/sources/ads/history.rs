@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
 
 pub(super) use self::entry::Entry;
 use super::{
+    catalog::Latest,
     discarded::Discarded,
     item::{Item, Revision},
     kept::{KeptGeneration, Marks},
@@ -267,18 +268,24 @@ impl History {
                     && if entry.may_be_running() { has_dropped(*at) } else { adds_cluster(entry) })
         };
         let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
-        let room = MAX_KEPT - 2 - self.retired.len();
+        let room = MAX_KEPT - 3 - self.retired.len();
         others.take(room).chain([good]).chain(self.entries[0].converged.then_some(0)).collect()
     }
 
     /// What to store, oldest first. A deleted object's clusters may be draining too.
-    pub(super) fn kept(&self, is_deleted: bool) -> Vec<KeptGeneration> {
+    pub(super) fn kept(&self, latest: &Latest) -> Vec<KeptGeneration> {
+        let is_deleted = matches!(latest, Latest::Deleted);
+        // Proxies may be about to ACK the last entry, which the object itself no longer has.
+        let last =
+            self.entries.iter().rposition(Entry::may_be_running).filter(|_| !matches!(latest, Latest::Valid));
+        let mut positions = self.to_keep();
+        positions.extend(last);
         let retired =
             self.retired.iter().map(|&Retired { ref revision, may_be_running: accepted, .. }| {
                 let marks = Marks { accepted, held_up: !accepted, draining: true, converged: false };
                 KeptGeneration { revision: revision.clone(), marks }
             });
-        let entries = self.to_keep().into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
+        let entries = positions.into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
             revision: entry.revision.clone(),
             marks: Marks { draining: is_deleted && self.may_drain, ..entry.marks() },
         });

@@ -225,20 +225,14 @@ impl Session {
         let not_kept_back = |item: &Arc<Item>| {
             unproven(item) || !item.owner.is_some_and(|owner| self.rejections.keeps_back(owner))
         };
-        // Holding back a cluster that the proxy has just taken would break the routes to it.
-        let in_drain = self.in_drain(catalog);
-        let may_be_serving = |key: &Key| {
-            self.held(key).is_none()
-                && (self.is_referred_to(catalog, key) || self.is_in_drain(catalog, &in_drain, key))
-        };
-        let spares_repeated = ty == ResourceType::Cluster && nack.repeated.iter().any(may_be_serving);
-        let is_new = |item: &Arc<Item>| !(spares_repeated && nack.repeated.contains(item.key()));
+        // The proxy may have taken a cluster from the response before, and holding that back would break routes to it.
+        let is_new = |item: &Arc<Item>| !(ty == ResourceType::Cluster && nack.repeated.contains(item.key()));
         let mut likeliest = sent;
         if likeliest.iter().any(|item| changed(item)) {
             likeliest.retain(|item| changed(item));
         }
         let candidates = likeliest.len();
-        for likelier in [&not_kept_back as &dyn Fn(&Arc<Item>) -> bool, &unproven, &is_new] {
+        for likelier in [&is_new as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven] {
             if likeliest.iter().any(|item| likelier(item)) {
                 likeliest.retain(|item| likelier(item));
             }

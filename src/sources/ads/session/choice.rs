@@ -7,7 +7,7 @@ use crate::{
     model::resource::{Key, ResourceType},
     rollout::ledger::ObjectId,
     sources::ads::{
-        catalog::Catalog,
+        catalog::{Catalog, CatalogEntry},
         channel::Open,
         item::{Item, Revision, same},
     },
@@ -191,14 +191,19 @@ impl Session {
 
     /// The last version from a generation before the one that the proxy should have.
     fn dropped_version<'a>(&self, catalog: &'a Catalog, key: &Key) -> Option<&'a Arc<Item>> {
-        let versions = catalog.claimants(&self.node.namespace, key).filter_map(|id| {
-            let present = self.choices.chosen.get(&id).or_else(|| self.offered(catalog, id));
-            let earlier = catalog.get(id)?.history.before(present).iter().rev();
-            let mut earlier =
-                earlier.filter(|entry| entry.may_be_running() && self.is_selected_by(&entry.revision));
-            let written = earlier.find_map(|entry| entry.revision.get(key))?;
-            self.resolve(catalog, written).filter(|item| !self.rejections.withholds(item))
-        });
+        // Once a deleted object's replacement has converged, that has had the last word on the name.
+        let is_outdated = |id| {
+            catalog.replacement_of(id).and_then(|it| catalog.get(it)).is_some_and(CatalogEntry::has_converged)
+        };
+        let versions =
+            catalog.claimants(&self.node.namespace, key).filter(|id| !is_outdated(*id)).filter_map(|id| {
+                let present = self.choices.chosen.get(&id).or_else(|| self.offered(catalog, id));
+                let earlier = catalog.get(id)?.history.before(present).iter().rev();
+                let mut earlier =
+                    earlier.filter(|entry| entry.may_be_running() && self.is_selected_by(&entry.revision));
+                let written = earlier.find_map(|entry| entry.revision.get(key))?;
+                self.resolve(catalog, written).filter(|item| !self.rejections.withholds(item))
+            });
         // Prefer the version of a current object to that of a deleted one which has been replaced.
         versions.min_by_key(|item| item.owner.and_then(|owner| catalog.replacement_of(owner)).is_some())
     }

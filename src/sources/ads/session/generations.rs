@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ptr,
     sync::Arc,
 };
 
@@ -216,7 +217,15 @@ impl Session {
         // A proxy that arrived with versions which are not known may have those that others have accepted.
         let is_held =
             |entry: &&Entry| !entry.selects_nobody && self.holds_all(&entry.revision, entry.accepted);
-        if let Some(entry) = newer.rfind(is_held) {
+        // If it arrived with part of a later generation, it may have had any in between.
+        let may_be_further = |entry: &Entry| {
+            let mut later = entries.iter().rev().take_while(|later| !ptr::eq(*later, entry));
+            let has = |item: &Arc<Item>| self.held(item.key()).is_some_and(|held| held.is_version_of(item));
+            self.startup.has_unknown_routing()
+                && (self.expects_any()
+                    || later.any(|later| later.revision.beyond(Some(&entry.revision)).any(has)))
+        };
+        if let Some(entry) = newer.rfind(is_held).filter(|entry| !may_be_further(entry)) {
             self.choices.progress.entry(id).or_default().accepted = Some(entry.revision.clone());
         }
     }
@@ -246,14 +255,16 @@ impl Session {
         revision.items.is_empty() || revision.items.iter().any(has)
     }
 
-    fn holds_all(&self, revision: &Revision, counts_unknown: bool) -> bool {
+    /// `is_lenient` gives the benefit of the doubt for a name under which the proxy has an unknown version, or another
+    /// object's.
+    fn holds_all(&self, revision: &Revision, is_lenient: bool) -> bool {
         let has = |item: &Arc<Item>| {
             let key = item.key();
             match self.held(key) {
                 // Another object has that name.
-                Some(held) if held.owner != item.owner && self.is_chosen(held) => true,
+                Some(held) if held.owner != item.owner && (is_lenient || self.is_chosen(held)) => true,
                 Some(held) => held.is_version_of(item),
-                None if self.channel(key.ty).is_foreign(&key.name) => counts_unknown,
+                None if self.channel(key.ty).is_foreign(&key.name) => is_lenient,
                 None => !(self.is_subscribed(key) || self.expects(key.ty)),
             }
         };
@@ -267,8 +278,8 @@ impl Session {
         let (history, resumed) = (&object.history, self.startup.resumed);
         let entry = history.position(offered).map(|at| &history.entries()[at]);
         let refused_removal = self.rejections.holds.get(&id).is_some_and(|hold| hold.refused.is_empty());
-        if entry.is_some_and(|entry| entry.converged) || (!refused_removal && self.holds_all(offered, false))
-        {
+        let has_it = || self.holds_all(offered, entry.is_some_and(|entry| entry.accepted));
+        if entry.is_some_and(|entry| entry.converged) || (!refused_removal && has_it()) {
             return Some(offered);
         }
         let refused = self.rejections.holds.get(&id).map_or(&[][..], |hold| &hold.refused);

@@ -263,9 +263,9 @@ impl Session {
     /// The outgoing listeners whose address `listener` takes over.
     fn displaced_by<'a>(&'a self, listener: &'a Item) -> impl Iterator<Item = &'a Arc<Item>> {
         let channel = self.channel(Listener);
-        let names = (listener.key().ty == Listener
-            && (channel.acked_version.is_some() || self.startup.resumed))
-            .then(|| channel.open.keys());
+        let is_new = listener.key().ty == Listener && channel.latest(&listener.key().name).is_none();
+        let names =
+            (is_new && (channel.has_responded() || self.startup.resumed)).then(|| channel.open.keys());
         names
             .into_iter()
             .flatten()

@@ -1,6 +1,6 @@
 //! The resources that the proxy may have and should drop, and which objects they belong to.
 
-use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use super::Session;
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     sources::ads::{
         catalog::{Catalog, CatalogEntry, Latest},
         channel::Open,
-        item::Item,
     },
 };
 
@@ -97,11 +96,18 @@ impl Session {
 
     fn is_unknown_removal(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
         // An unknown cluster that served routes refer to is treated like one of the bootstrap, and is not removed.
-        let is_forgotten = |item: &Arc<Item>| item.owner.is_some_and(|owner| catalog.get(owner).is_none());
-        (open.foreign || self.channel(key.ty).possible_with(&key.name, Some(open)).any(is_forgotten))
+        (open.foreign || self.is_of_forgotten_object(catalog, key))
             && self.channel(key.ty).can_remove(&key.name)
             && !self.protects(catalog, key)
             && !self.is_referred_to(catalog, key)
+    }
+
+    /// Whether it may be from an object whose deletion finished while the proxy was away.
+    fn is_of_forgotten_object(&self, catalog: &Catalog, key: &Key) -> bool {
+        self.channel(key.ty)
+            .possible(&key.name)
+            .filter_map(|item| item.owner)
+            .any(|id| catalog.get(id).is_none())
     }
 
     /// Says what keeps the resource on the proxy.
@@ -148,11 +154,12 @@ impl Session {
                 if self.is_unknown_removal(catalog, &key, open) {
                     unknown = unknown.max(Some(unless_draining(&key)));
                 }
-                if channel.ty == ResourceType::Routes
-                    && open.foreign
-                    && wanted.is_none()
-                    && in_drain.any_cluster
-                {
+                let is_unknown_table =
+                    channel.ty == ResourceType::Routes && open.foreign && in_drain.any_cluster;
+                let is_left = || {
+                    self.is_of_forgotten_object(catalog, &key) && self.is_in_drain(catalog, &in_drain, &key)
+                };
+                if wanted.is_none() && (is_unknown_table || is_left()) {
                     unknown = unknown.max(Some(PendingRemoval::Draining));
                 }
                 for owner in owners.filter(|owner| wanted.and_then(|wanted| wanted.owner) != Some(*owner)) {

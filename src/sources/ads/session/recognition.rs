@@ -221,6 +221,24 @@ impl Session {
                 }
             }
         }
+        earlier.all.splice(..0, self.unaccepted_but_named(catalog, ty, present));
         earlier
+    }
+
+    /// Dropped clusters that some route names, from generations that no proxy has accepted whole or rejected.
+    fn unaccepted_but_named(&self, catalog: &Catalog, ty: ResourceType, present: &ByName) -> Vec<Arc<Item>> {
+        if ty != ResourceType::Cluster || self.protocol == Protocol::Delta {
+            return Vec::new();
+        }
+        let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
+        let entries = objects.flat_map(|object| object.history.entries());
+        let entries =
+            entries.filter(|it| !it.accepted && it.may_be_running() && self.is_selected_by(&it.revision));
+        let is_named = |key: &Key| {
+            key.ty == ty
+                && !present.contains_key(&key.name)
+                && catalog.referrers(&self.node.namespace, key).next().is_some()
+        };
+        entries.flat_map(|entry| &entry.revision.items).filter(|item| is_named(item.key())).cloned().collect()
     }
 }

@@ -125,7 +125,7 @@ impl Session {
         let objects = || catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
         // An unknown cluster is then more likely that object's, and the deletion should not wait for a drain.
         let has_unknown_deletion = objects().any(|object| object.is_deleted() && object.past_unknown);
-        let has_gap = objects().any(|object| object.has_gap);
+        let has_gap = objects().any(|object| object.gap.is_some());
         let clusters = self.channel(ResourceType::Cluster);
         let was_left = |key: &Key| match clusters.held(&key.name) {
             // Its removal has had its turn.

@@ -123,8 +123,10 @@ impl Session {
     /// would leave `item` with no routes.
     fn unchecked_clusters(&self, catalog: &Catalog, item: &Item, working: &Item) -> Vec<Key> {
         // A proxy that does not say which listener it has most likely has the one that every proxy has accepted.
-        let has_converged =
-            || item.owner.and_then(|id| catalog.get(id)).is_some_and(CatalogEntry::has_converged);
+        let has_converged = || {
+            self.channel(Listener).is_guessed
+                && item.owner.and_then(|id| catalog.get(id)).is_some_and(CatalogEntry::has_converged)
+        };
         let is_new = |key: &&Key| !working.refers_to(key);
         let is_its_own =
             |key: &Key| working.stand_in && (key.ty == Cluster || self.is_subscribed(key)) && has_converged();
