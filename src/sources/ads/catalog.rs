@@ -195,10 +195,13 @@ impl Catalog {
         let is_sound = |object: &CatalogEntry| {
             object.applied().is_some() && !object.history.entries().iter().any(Entry::is_held_up)
         };
-        let was_sound = is_sound(object);
+        let accepted_before = |object: &CatalogEntry| {
+            object.history.entries().iter().rev().skip(1).filter(|it| it.accepted).count()
+        };
+        let (was_sound, accepted) = (is_sound(object), accepted_before(object));
         let is_changed = change(object);
         if is_changed
-            && !(was_sound && is_sound(object))
+            && !(was_sound && is_sound(object) && accepted_before(object) == accepted)
             && let Some(scope) = self.scopes.get_mut(&object.namespace)
         {
             self.changes += 1;

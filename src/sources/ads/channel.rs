@@ -38,6 +38,8 @@ pub(super) struct Open {
     pub(super) overtaken: Vec<(Offer, u64)>,
     /// Versions from NACKed or superseded responses. The proxy may have applied them anyway.
     pub(super) maybe: Vec<Arc<Item>>,
+    /// One of `maybe` that it did apply, because its NACK listed only other resources as failed.
+    pub(super) applied: Option<Arc<Item>>,
     /// The proxy may have something other than what it last ACKed.
     pub(super) doubtful: bool,
     /// It is doubtful only because newer content of the same placeholder was sent.
@@ -57,9 +59,21 @@ impl Open {
         self.suspect_offer();
     }
 
+    /// Withdraws the offer after a NACK of that response which lists every resource that failed.
+    pub(super) fn withdraw_listed(&mut self, number: u64, has_failed: bool) {
+        if has_failed {
+            // An earlier response may have had it, and been applied.
+            self.offer.take_if(|offer| offer.since == number);
+        } else if let Some(offer) = &self.offer {
+            self.applied = offer.item.as_ref().map(|item| item.original().clone());
+        }
+        self.withdraw();
+    }
+
     /// Makes `offer` the present one.
     pub(super) fn replace_offer(&mut self, offer: Offer) {
         self.overtake(offer.since);
+        self.applied.take_if(|_| offer.item.is_none());
         self.offer = Some(offer);
     }
 
@@ -183,7 +197,7 @@ impl Channel {
     }
 
     pub(super) fn has_responded(&self) -> bool {
-        self.acked_version.is_some() || self.refusals > 0 || !self.in_flight.is_empty()
+        self.acked_version.is_some() || self.refusals > 0 || !self.unanswered
     }
 
     pub(super) fn covers(&self, name: &str) -> bool {

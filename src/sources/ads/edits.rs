@@ -40,10 +40,10 @@ impl Server {
             precedence,
             generation: 0,
             latest: Latest::Deleted,
+            gap: history.skips_generations().then(Gap::default),
             history,
             superseded: None,
             past_unknown: past.unknown,
-            gap: None,
             allow_empty: false,
             replacement: None,
         };

@@ -170,6 +170,14 @@ impl History {
         self.entries.iter_mut().for_each(|entry| entry.converged = false);
     }
 
+    /// Whether some generation since the last that converged has no entry.
+    pub(super) fn skips_generations(&self) -> bool {
+        let numbers = self.entries.iter().map(|entry| entry.revision.generation);
+        let start =
+            self.entries.first().filter(|first| first.converged).map_or(0, |first| first.revision.generation);
+        [start].into_iter().chain(numbers.clone()).zip(numbers).any(|(before, next)| next > before + 1)
+    }
+
     pub(super) fn has_expired(&self, now: Instant) -> bool {
         self.retired.iter().any(|retired| retired.until.is_some_and(|until| until <= now))
     }

@@ -250,7 +250,7 @@ fn a_cluster_of_unknown_origin_that_cannot_be_removed_blocks_rather_than_propaga
     world.put("y", &[]);
     world.put("y", &[cluster("new", 1)]);
     world.put("x", &[cluster("old", 2), listener("l", 80, "missing")]);
-    world.refuse(envoy, &[cluster("old", 2)], no());
+    world.refuse(envoy, &[cluster("old", 2)], Fault::Unnamed("no".into()));
     world.connect(envoy);
     world.deliver_request(envoy);
     world.put("x", &[listener("l", 80, "missing")]);

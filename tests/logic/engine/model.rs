@@ -2,6 +2,7 @@
 //! No proxy goes back to an older generation, and no route that worked loses its cluster.
 
 mod events;
+mod examples;
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +28,7 @@ use rollcall::{
     validation::xdsconfig::Validated,
 };
 
-use self::events::{BAD, Event, Front, Spec, events, resources};
+use self::events::{BAD, Event, events, resources};
 use crate::engine::world::{
     monitor::{Edit, Edits, Monitor, SHARED},
     *,
@@ -418,95 +419,4 @@ proptest! {
         }
         model.finish();
     }
-}
-
-#[test]
-fn a_cluster_that_a_held_up_objects_old_routes_may_name_is_blocked() {
-    let spec = |clusters, front| Spec { clusters, front, ..Spec::default() };
-    let front = |table, version, target| Some(Front { renamed: false, table: Some(table), version, target });
-    let mut model = Model::new([false; 3], false);
-    for event in [
-        Event::Edit(0, spec([None, Some((1, None))], None)),
-        Event::Edit(2, spec([Some((1, None)), Some((1, Some(BAD)))], None)),
-        Event::Edit(2, spec([Some((1, Some(1))), None], front(1, BAD, 1))),
-        Event::Restart(0),
-        Event::Write(0),
-        Event::Edit(0, spec([None, None], front(0, 1, 0))),
-    ] {
-        model.apply(&event);
-    }
-    model.finish();
-    model.world.expect("x", "2 Blocked");
-}
-
-fn inline_route(target: usize) -> Front {
-    Front { renamed: false, table: None, version: 1, target }
-}
-
-fn run(events: &[Event]) -> Model {
-    let mut model = Model::new([false; 3], false);
-    for event in events {
-        model.apply(event);
-    }
-    model
-}
-
-/// Object 0 is deleted while a route of object 1 names its cluster, and then every proxy is away beyond its grace.
-fn with_a_blocked_deletion_and_no_proxy() -> Model {
-    run(&[
-        Event::Edit(0, Spec { clusters: [Some((1, None)), None], ..Spec::default() }),
-        Event::Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
-        Event::Steps(60),
-        Event::Delete(0),
-        Event::Pass(6),
-        Event::Toggle(0),
-        Event::Toggle(1),
-        Event::Toggle(2),
-        Event::Pass(12),
-    ])
-}
-
-#[test]
-fn a_deleted_cluster_that_a_route_names_is_there_for_proxies_that_return_late() {
-    let mut model = with_a_blocked_deletion_and_no_proxy();
-    model.finish();
-    let cluster = Key::new(ResourceType::Cluster, "c0");
-    assert!(model.world.peers.iter().all(|peer| peer.proxy.running(&cluster).is_some()));
-
-    model.apply(&Event::Edit(1, Spec { clusters: [Some((1, None)), None], ..Spec::default() }));
-    model.pass(DRAIN_TIME + 20 * SECOND);
-    assert_eq!(model.world.verdict("x"), "gone");
-}
-
-#[test]
-fn proxies_that_never_return_block_a_deletion_only_for_a_while() {
-    let mut model = with_a_blocked_deletion_and_no_proxy();
-    model.pass(200 * SECOND);
-    assert!(model.world.verdict("x").contains("Blocked"));
-    model.pass(101 * SECOND);
-    assert_eq!(model.world.verdict("x"), "gone");
-}
-
-#[test]
-fn a_cluster_that_a_new_route_took_up_during_its_drain_outlasts_the_drain_and_a_crash() {
-    let mut model = run(&[
-        Event::Edit(
-            0,
-            Spec { clusters: [Some((1, None)), None], front: Some(inline_route(0)), ..Spec::default() },
-        ),
-        Event::Steps(60),
-        Event::Pass(2),
-        Event::Edit(
-            0,
-            Spec { clusters: [None, Some((1, None))], front: Some(inline_route(1)), ..Spec::default() },
-        ),
-        Event::Steps(60),
-        Event::Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
-        Event::Steps(60),
-    ]);
-    model.pass(2 * DRAIN_TIME + 20 * SECOND);
-    model.apply(&Event::Crash);
-    model.finish();
-    let cluster = Key::new(ResourceType::Cluster, "c0");
-    assert!(model.world.peers.iter().all(|peer| peer.proxy.running(&cluster).is_some()));
 }

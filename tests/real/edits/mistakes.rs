@@ -57,6 +57,34 @@ fn a_route_to_a_misspelt_cluster_is_blocked_but_one_to_the_bootstraps_is_not() {
 
 #[test]
 #[ignore = "needs real components: run tests/real.sh"]
+fn a_listener_moves_to_a_table_whose_cluster_is_in_the_bootstrap() {
+    let mut rig = Rig::start(&[(FRONT, &front("blue", &[&backed_cluster("blue", "blue")]))], "blue");
+    rig.put(FRONT, &[listener("web", 0, "renamed"), routes("renamed", STATIC)]);
+    rig.fleet.expect(STATIC);
+    rig.await_verdict(FRONT, &["2 UpToDate: 2/2"]);
+    rig.expect_everywhere(STATIC);
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn a_tcp_proxy_to_a_misspelt_cluster_is_blocked_but_one_to_the_bootstraps_is_not() {
+    let to = |cluster| [tcp_listener("web", 0, cluster), backed_cluster("blue", "blue")];
+    let mut rig = Rig::start(&[(FRONT, &to("blue"))], "blue");
+    rig.put(FRONT, &to("bleu"));
+    rig.await_verdict(FRONT, &["2 Blocked", "bleu"]);
+    rig.restart_server();
+    rig.expect_everywhere("blue");
+
+    rig.put(FRONT, &to(STATIC));
+    rig.fleet.expect(STATIC);
+    rig.await_verdict(FRONT, &["3 UpToDate: 4/4"]);
+    // The listener is then sent as it was written.
+    rig.restart_server();
+    rig.expect_everywhere(STATIC);
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
 fn a_cluster_stays_while_another_objects_route_names_it() {
     let [blue, green] = ["blue", "green"].map(|name| [backed_cluster(name, name)]);
     let mut rig = Rig::start(&[("backend", &blue), (FRONT, &front("blue", &[]))], "blue");

@@ -92,6 +92,7 @@ impl Session {
         let unknown = unknown.filter(|_| {
             self.may_own_unknown_resources(id, object, assessment.counts)
                 || self.evaluation.may_drain.contains(&id)
+                || pending_removal.is_some()
         });
         let would_be_served = matches!(&object.latest, Latest::Invalid(selector)
             if object.serving().is_none() && selector.matches(&self.node.labels));

@@ -131,17 +131,19 @@ impl Session {
         }));
         channel.refusals = channel.refusals.saturating_add(1);
         channel.unanswered = channel.acked_version.is_none() && channel.is_wildcard();
+        let is_listed =
+            |name: &str| error.is_some_and(|error| nack_match(error, name) == Some(NackMatch::Listed));
+        let has_list = ty.is_root() && channel.open.keys().any(|name| is_listed(name));
         let (mut offered, mut repeated) = (Vec::new(), HashSet::default());
         for (name, open) in &mut *channel.open {
             let key = || Key::new(ty, name.clone());
             offered.extend(open.offer.as_ref().map(|offer| (key(), offer.item.clone())));
             repeated.extend(open.offer.as_ref().filter(|offer| offer.since < response.number).map(|_| key()));
-            // Envoy has not applied a listener that it lists as failed.
-            let is_listed = |error: &Arc<str>| nack_match(error, name) == Some(NackMatch::Listed);
-            open.offer.take_if(|offer| {
-                ty == ResourceType::Listener && offer.since == response.number && error.is_some_and(is_listed)
-            });
-            open.withdraw();
+            if has_list {
+                open.withdraw_listed(response.number, is_listed(name));
+            } else {
+                open.withdraw();
+            }
         }
         let Some(error) = error else { return };
         if self.note_unknown_clusters(catalog, offered.iter().filter_map(|(_, item)| item.as_ref()), error) {

@@ -174,18 +174,11 @@ impl Session {
         })
     }
 
-    /// What the proxy has or is getting under this name. Envoy applies the sound parts of a response that it rejects, so
-    /// that includes those of an object which is now held back.
+    /// What the proxy has or is getting under this name, even from a response that it rejected for another's sake.
     fn latest_version(&self, key: &Key) -> Option<&Arc<Item>> {
         let channel = self.channel(key.ty);
-        let is_sound = |item: &&Arc<Item>| {
-            key.ty == ResourceType::Cluster
-                && item
-                    .owner
-                    .is_some_and(|id| self.rejections.keeps_back(id) && !self.rejections.is_suspect(id))
-                && !self.rejections.withholds(item)
-        };
-        let applied = || channel.open.get(&key.name)?.maybe.last().filter(is_sound);
+        let applied =
+            || channel.open.get(&key.name)?.applied.as_ref().filter(|it| !self.rejections.withholds(it));
         channel.latest(&key.name).filter(|held| !held.stand_in).or_else(applied)
     }
 
@@ -216,6 +209,10 @@ impl Session {
         }
         if self.channel(key.ty).can_remove(&key.name) {
             return None;
+        }
+        // A listener that was sent waits for its table, even if an edit has dropped both since.
+        if let Some(table) = self.checked_tables.get(key) {
+            return Some(table.clone());
         }
         // Endpoints that are dropped along with their cluster stay until the cluster is gone.
         if let Some(renewed) = self.held(key).and_then(|held| Self::renewed(catalog, held)) {

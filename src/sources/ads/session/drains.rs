@@ -103,7 +103,7 @@ pub(super) struct InDrain {
     pub(super) any_cluster: bool,
     /// That includes deleted objects' clusters, because the proxy's subscriptions show that a listener is draining.
     has_unknown_table: bool,
-    /// A cluster of unknown content stays, and may use any endpoints and secrets.
+    /// A cluster of uncertain content stays, and may use any endpoints and secrets.
     has_unknown_cluster: bool,
 }
 
@@ -202,8 +202,9 @@ impl Session {
                 && by.is_some_and(|by| catalog.is_deleted(by))
                 && self.is_of_deleted_object(catalog, key);
             next.extend((!is_removed).then_some(key));
-            in_drain.has_unknown_cluster |=
-                key.ty == ResourceType::Cluster && self.channel(key.ty).is_foreign(&key.name);
+            in_drain.has_unknown_cluster |= key.ty == ResourceType::Cluster
+                && self.startup.resumed
+                && self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.doubtful);
             // A proxy does not declare a table that it took from a response which it rejected.
             in_drain.has_unknown_table |=
                 self.startup.resumed && key.ty == ResourceType::Routes && !self.has_some_version(key);
@@ -223,8 +224,17 @@ impl Session {
             || (in_drain.any_cluster
                 && matches!(key.ty, ResourceType::Cluster | ResourceType::Endpoints)
                 && (in_drain.has_unknown_table || !self.is_of_deleted_object(catalog, key)))
+            || (in_drain.any_cluster && key.ty == ResourceType::Routes && self.is_only_subscribed(key))
             || (in_drain.has_unknown_cluster
                 && matches!(key.ty, ResourceType::Endpoints | ResourceType::Secret))
+    }
+
+    /// Whether the proxy stays subscribed to a route table that none of its known listeners names.
+    fn is_only_subscribed(&self, table: &Key) -> bool {
+        let mut users = self.channel(ResourceType::Listener).all_held().chain(self.warming.all_replaced());
+        !self.startup.has_unknown_routing()
+            && self.is_unused(table)
+            && !users.any(|user| user.refers_to(table))
     }
 
     /// Whether a deletion waits for the proxy to drop the resource.

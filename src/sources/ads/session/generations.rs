@@ -215,8 +215,10 @@ impl Session {
         };
         let mut newer = entries.get(start..end).into_iter().flatten();
         // A proxy that arrived with versions which are not known may have those that others have accepted.
+        let is_lenient =
+            |entry: &Entry| entry.accepted && !entries.last().is_some_and(|last| ptr::eq(last, entry));
         let is_held =
-            |entry: &&Entry| !entry.selects_nobody && self.holds_all(&entry.revision, entry.accepted);
+            |entry: &&Entry| !entry.selects_nobody && self.holds_all(&entry.revision, is_lenient(entry));
         // If it arrived with part of a later generation, it may have had any in between.
         let may_be_further = |entry: &Entry| {
             let mut later = entries.iter().rev().take_while(|later| !ptr::eq(*later, entry));

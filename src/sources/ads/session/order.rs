@@ -189,13 +189,23 @@ impl Session {
                 return Some(Wait::Missing(cluster.clone()));
             }
         }
-        self.wait_to_replace(catalog, item, self.working_version(catalog, item).as_ref())
+        let mut working = self.working_versions(catalog, item);
+        let cluster = working.iter().find_map(|working| self.uncheckable_cluster(catalog, item, working));
+        cluster.map(Wait::Missing).or_else(|| self.wait_to_replace(catalog, item, working.pop().as_ref()))
     }
 
-    /// What works on the proxy in place of `item`. It is a stand-in if the content of that is not known.
-    pub(super) fn working_version(&self, catalog: &Catalog, item: &Item) -> Option<Arc<Item>> {
-        let unknown = || self.may_replace_unknown(catalog, item).then(|| Item::stand_in(item.key()));
-        self.replaced_by(item).cloned().or_else(unknown)
+    /// What may be working on the proxy in place of `item`, the likeliest last. A stand-in is a version of unknown content.
+    pub(super) fn working_versions(&self, catalog: &Catalog, item: &Item) -> Vec<Arc<Item>> {
+        let Some(latest) = self.replaced_by(item) else {
+            return self
+                .may_replace_unknown(catalog, item)
+                .then(|| Item::stand_in(item.key()))
+                .into_iter()
+                .collect();
+        };
+        // The proxy may yet reject the version that is on its way.
+        let acked = self.held(latest.key()).filter(|acked| acked.digest != latest.digest);
+        acked.into_iter().chain([latest]).cloned().collect()
     }
 
     /// The version that serves until `item` arrives. The proxy may have put an unanswered listener into effect.
@@ -251,9 +261,6 @@ impl Session {
             } else {
                 Wait::Missing(missing.clone())
             });
-        }
-        if let Some(cluster) = serving.and_then(|serving| self.uncheckable_cluster(catalog, item, serving)) {
-            return Some(Wait::Missing(cluster));
         }
         new.filter(|_| ROUTING.contains(&ty))
             .filter_map(|target| self.wait_for(catalog, target, serving, MAX_DEPTH))

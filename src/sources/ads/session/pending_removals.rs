@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Why a proxy still has something that it should drop, from the least serious.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum PendingRemoval {
     /// Only a draining listener may use it.
     Draining,
@@ -157,7 +157,8 @@ impl Session {
                 let is_unknown_table =
                     channel.ty == ResourceType::Routes && open.foreign && in_drain.any_cluster;
                 let is_left = || {
-                    self.is_of_forgotten_object(catalog, &key) && self.is_in_drain(catalog, &in_drain, &key)
+                    (open.foreign || self.is_of_forgotten_object(catalog, &key))
+                        && self.is_in_drain(catalog, &in_drain, &key)
                 };
                 if wanted.is_none() && (is_unknown_table || is_left()) {
                     unknown = unknown.max(Some(PendingRemoval::Draining));

@@ -21,9 +21,6 @@ use crate::{
     },
 };
 
-/// After more NACKs in a row than this, a listener that was never ACKed may be their cause, and is not sent again.
-const MAX_REPEATS: u32 = 2;
-
 /// What a response would say about each open name: a version, or with `None` its removal.
 /// It repeats all that is still unanswered, so that its ACK alone settles everything.
 #[derive(Clone, Default, Hash)]
@@ -182,9 +179,14 @@ impl Session {
         for key in left {
             let open = &channel.open[&key.name];
             let awaited = open.owed && !channel.can_remove(&key.name);
+            let applied = open
+                .applied
+                .as_ref()
+                .filter(|it| self.sends_full_state(ty) && !self.rejections.withholds(it));
             if let Some(offer) = &open.offer {
                 plan.changes.insert(key.name, offer.item.clone());
-            } else if let Some(applied) = self.applied_listener(catalog, &key) {
+            } else if let Some(applied) = applied {
+                // Leaving it out would remove it, and the held version would take it back.
                 plan.changes.insert(key.name, Some(applied.clone()));
             } else if let Some(held) =
                 self.held(&key).filter(|_| awaited || (open.doubtful && self.sends_full_state(ty)))
@@ -195,19 +197,6 @@ impl Session {
         }
         plan.version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));
         self.summarize(ty, plan)
-    }
-
-    /// A listener that the proxy may have taken from the response that it last rejected, and that the next would remove
-    /// or take back.
-    fn applied_listener(&self, catalog: &Catalog, key: &Key) -> Option<&Arc<Item>> {
-        let channel = self.channel(key.ty);
-        let is_at_risk = key.ty == ResourceType::Listener
-            && self.sends_full_state(key.ty)
-            && (1..=MAX_REPEATS).contains(&channel.refusals);
-        let wanted = is_at_risk.then(|| self.wanted(catalog, key))??;
-        let applied = channel.open[&key.name].maybe.iter().rfind(|item| !item.validates_clusters())?;
-        let is_better = self.held(key).is_none() || applied.digest == wanted.digest;
-        (is_better && !self.rejections.withholds(applied)).then_some(applied)
     }
 
     /// Adds what sending needs to know of all the changes, so that streams which share the plan need not go over them.

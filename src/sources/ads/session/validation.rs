@@ -22,6 +22,10 @@ use crate::{
 pub(super) struct CheckedTables(BTreeMap<Key, Arc<Item>>);
 
 impl CheckedTables {
+    pub(super) fn get(&self, key: &Key) -> Option<&Arc<Item>> {
+        self.0.get(key)
+    }
+
     pub(super) fn clusters(&self) -> impl Iterator<Item = &Key> {
         self.0.values().flat_map(|table| table.references())
     }
@@ -57,7 +61,7 @@ impl Session {
             _ if !self.node.is_envoy => Vec::new(),
             Routes if self.unsupplied_clusters(catalog, &item).next().is_some() => {
                 // The checked version goes first, so that the proxy has a table to stay on if it rejects this one.
-                if let Some(checked) = self.checked_tables.0.get(item.key()) {
+                if let Some(checked) = self.checked_tables.get(item.key()) {
                     return checked.clone();
                 }
                 self.to_check_in_table(catalog, &item)
@@ -79,8 +83,11 @@ impl Session {
     }
 
     fn to_check_in_listener(&self, catalog: &Catalog, listener: &Item) -> Vec<Key> {
-        let Some(working) = self.working_version(catalog, listener) else { return Vec::new() };
-        let mut clusters = self.unchecked_clusters(catalog, listener, &working);
+        let working = self.working_versions(catalog, listener);
+        let mut clusters: Vec<_> =
+            working.iter().flat_map(|it| self.unchecked_clusters(catalog, listener, it)).collect();
+        clusters.sort_unstable();
+        clusters.dedup();
         if !(clusters.is_empty() || cluster_check::fits(&listener.resource.body)) {
             clusters.clear();
         }
@@ -150,8 +157,6 @@ impl Session {
                 || working.fetched().any(|key| self.is_known_to_name(catalog, key, cluster))
         };
         clusters.retain(|cluster| self.available(catalog, cluster).is_none() && !is_in_use(cluster));
-        clusters.sort_unstable();
-        clusters.dedup();
         clusters.into_iter().cloned().collect()
     }
 

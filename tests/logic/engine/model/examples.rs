@@ -1,0 +1,302 @@
+//! Sequences that once found a fault. The model makes all of its checks on them.
+
+use rollcall::model::resource::{Key, ResourceType};
+
+use super::{
+    Model,
+    events::{
+        BAD,
+        Event::{
+            self, Converse, Crash, Delete, Edit, EditInvalidly, Pass, Read, Restart, Steps, Toggle, Write,
+        },
+        Front, Spec, TCP,
+    },
+};
+use crate::engine::world::{DRAIN_TIME, SECOND};
+
+#[test]
+fn a_cluster_that_a_held_up_objects_old_routes_may_name_is_blocked() {
+    let spec = |clusters, front| Spec { clusters, front, ..Spec::default() };
+    let front = |table, version, target| Some(Front { renamed: false, table: Some(table), version, target });
+    let mut model = Model::new([false; 3], false);
+    for event in [
+        Edit(0, spec([None, Some((1, None))], None)),
+        Edit(2, spec([Some((1, None)), Some((1, Some(BAD)))], None)),
+        Edit(2, spec([Some((1, Some(1))), None], front(1, BAD, 1))),
+        Restart(0),
+        Write(0),
+        Edit(0, spec([None, None], front(0, 1, 0))),
+    ] {
+        model.apply(&event);
+    }
+    model.finish();
+    model.world.expect("x", "2 Blocked");
+}
+
+fn inline_route(target: usize) -> Front {
+    Front { renamed: false, table: None, version: 1, target }
+}
+
+fn run(events: &[Event]) -> Model {
+    let mut model = Model::new([false; 3], false);
+    for event in events {
+        model.apply(event);
+    }
+    model
+}
+
+/// Object 0 is deleted while a route of object 1 names its cluster, and then every proxy is away beyond its grace.
+fn with_a_blocked_deletion_and_no_proxy() -> Model {
+    run(&[
+        Edit(0, Spec { clusters: [Some((1, None)), None], ..Spec::default() }),
+        Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
+        Steps(60),
+        Delete(0),
+        Pass(6),
+        Toggle(0),
+        Toggle(1),
+        Toggle(2),
+        Pass(12),
+    ])
+}
+
+#[test]
+fn a_deleted_cluster_that_a_route_names_is_there_for_proxies_that_return_late() {
+    let mut model = with_a_blocked_deletion_and_no_proxy();
+    model.finish();
+    let cluster = Key::new(ResourceType::Cluster, "c0");
+    assert!(model.world.peers.iter().all(|peer| peer.proxy.running(&cluster).is_some()));
+
+    model.apply(&Edit(1, Spec { clusters: [Some((1, None)), None], ..Spec::default() }));
+    model.pass(DRAIN_TIME + 20 * SECOND);
+    assert_eq!(model.world.verdict("x"), "gone");
+}
+
+#[test]
+fn proxies_that_never_return_block_a_deletion_only_for_a_while() {
+    let mut model = with_a_blocked_deletion_and_no_proxy();
+    model.pass(200 * SECOND);
+    assert!(model.world.verdict("x").contains("Blocked"));
+    model.pass(101 * SECOND);
+    assert_eq!(model.world.verdict("x"), "gone");
+}
+
+#[test]
+fn a_cluster_that_a_new_route_took_up_during_its_drain_outlasts_the_drain_and_a_crash() {
+    let mut model = run(&[
+        Edit(0, Spec { clusters: [Some((1, None)), None], front: Some(inline_route(0)), ..Spec::default() }),
+        Steps(60),
+        Pass(2),
+        Edit(0, Spec { clusters: [None, Some((1, None))], front: Some(inline_route(1)), ..Spec::default() }),
+        Steps(60),
+        Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
+        Steps(60),
+    ]);
+    model.pass(2 * DRAIN_TIME + 20 * SECOND);
+    model.apply(&Crash);
+    model.finish();
+    let cluster = Key::new(ResourceType::Cluster, "c0");
+    assert!(model.world.peers.iter().all(|peer| peer.proxy.running(&cluster).is_some()));
+}
+
+/// A cluster with no endpoints, in a version that every proxy takes.
+const PLAIN: Option<(u8, Option<u8>)> = Some((1, None));
+
+fn clusters(first: Option<(u8, Option<u8>)>, second: Option<(u8, Option<u8>)>) -> Spec {
+    Spec { clusters: [first, second], ..Spec::default() }
+}
+
+fn with_front(front: Front, spec: Spec) -> Spec {
+    Spec { front: Some(front), ..spec }
+}
+
+fn only(front: Front) -> Spec {
+    with_front(front, Spec::default())
+}
+
+fn table_route(target: usize) -> Front {
+    Front { table: Some(0), ..inline_route(target) }
+}
+
+fn tcp_proxy(target: usize) -> Front {
+    Front { version: TCP, ..inline_route(target) }
+}
+
+/// In both protocols, with and without shared steps.
+fn check(events: &[Event]) {
+    for (is_delta, is_audited) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut model = Model::new([is_delta; 3], is_audited);
+        events.iter().for_each(|event| model.apply(event));
+        model.finish();
+    }
+}
+
+#[test]
+fn a_proxy_that_was_away_while_a_deletion_finished_keeps_the_cluster_until_its_routes_have_moved() {
+    check(&[
+        Edit(0, clusters(PLAIN, None)),
+        Edit(1, only(table_route(0))),
+        Steps(60),
+        Toggle(0),
+        Pass(12),
+        Edit(1, with_front(table_route(2), clusters(PLAIN, None))),
+        Delete(0),
+        Steps(60),
+        Pass(6),
+        Steps(60),
+    ]);
+}
+
+#[test]
+fn a_cluster_that_a_route_names_is_not_deleted_while_no_proxy_is_connected() {
+    let mut model = run(&[
+        Edit(0, clusters(PLAIN, None)),
+        Edit(1, only(inline_route(0))),
+        Steps(60),
+        Toggle(0),
+        Toggle(1),
+        Toggle(2),
+        Pass(12),
+        Delete(0),
+        Pass(6),
+    ]);
+    assert!(
+        model
+            .world
+            .verdict("x")
+            .contains("of default/y names Cluster \"c0\", and its proxies are not connected")
+    );
+    model.apply(&Crash);
+    model.apply(&Restart(0));
+    model.finish();
+    assert!((0..3).all(|peer| model.world.serves(peer)));
+}
+
+#[test]
+fn a_rejected_generations_cluster_that_a_route_uses_outlasts_a_crash() {
+    check(&[
+        Edit(2, only(inline_route(2))),
+        Edit(1, with_front(inline_route(4), clusters(PLAIN, PLAIN))),
+        Steps(4),
+        Edit(1, Spec::default()),
+        Steps(2),
+        Crash,
+    ]);
+}
+
+#[test]
+fn a_draining_table_keeps_its_cluster_across_a_blocked_generation_and_a_crash() {
+    check(&[
+        Edit(0, with_front(table_route(0), clusters(PLAIN, None))),
+        Steps(60),
+        Edit(0, with_front(table_route(7), clusters(PLAIN, None))),
+        Steps(20),
+        Edit(0, with_front(inline_route(1), clusters(None, PLAIN))),
+        Steps(60),
+        Pass(2),
+        Crash,
+    ]);
+}
+
+#[test]
+fn a_proxy_that_rejected_what_converged_without_it_stays_on_its_own_generation() {
+    let blue = |version| with_front(inline_route(2), clusters(Some((version, None)), None));
+    check(&[
+        Edit(1, Spec { zone: Some("east"), ..clusters(PLAIN, None) }),
+        Edit(1, blue(1)),
+        Steps(20),
+        Edit(1, blue(2)),
+        Converse(0),
+        Edit(1, blue(BAD)),
+        Steps(2),
+        Toggle(0),
+        Toggle(1),
+        Pass(10),
+    ]);
+}
+
+#[test]
+fn a_misspelt_cluster_does_not_replace_a_listener_that_has_yet_to_be_acked() {
+    for renamed in [false, true] {
+        check(&[
+            Edit(1, with_front(inline_route(2), clusters(PLAIN, None))),
+            Steps(20),
+            Restart(0),
+            Steps(1),
+            Pass(1),
+            Edit(1, only(Front { renamed, ..tcp_proxy(0) })),
+        ]);
+    }
+}
+
+#[test]
+fn a_second_edit_with_the_same_misspelt_cluster_is_checked_too() {
+    for renamed in [false, true] {
+        check(&[
+            Edit(1, with_front(inline_route(2), clusters(PLAIN, None))),
+            Steps(20),
+            Edit(1, with_front(inline_route(7), clusters(PLAIN, None))),
+            Edit(1, with_front(Front { renamed, ..tcp_proxy(7) }, clusters(PLAIN, None))),
+            Pass(1),
+        ]);
+    }
+}
+
+#[test]
+fn a_nack_that_names_nothing_spares_a_cluster_from_the_response_before() {
+    check(&[
+        Edit(0, only(tcp_proxy(2))),
+        Steps(2),
+        Edit(1, clusters(Some((1, Some(1))), PLAIN)),
+        Edit(2, clusters(Some((BAD + 1, None)), None)),
+        Pass(1),
+    ]);
+}
+
+#[test]
+fn a_replaced_objects_cluster_does_not_come_back_for_a_new_route() {
+    check(&[
+        Edit(1, clusters(Some((1, Some(1))), None)),
+        Edit(2, only(table_route(2))),
+        Steps(20),
+        Delete(1),
+        Pass(5),
+        Edit(1, clusters(PLAIN, None)),
+        Edit(2, with_front(inline_route(4), clusters(PLAIN, None))),
+        Steps(40),
+        Edit(1, Spec::default()),
+        Steps(20),
+        Edit(0, only(table_route(2))),
+    ]);
+}
+
+#[test]
+fn an_object_that_waits_for_rejected_endpoints_is_blocked() {
+    check(&[
+        Edit(0, clusters(None, Some((1, Some(1))))),
+        Steps(1),
+        Edit(0, with_front(inline_route(0), clusters(PLAIN, None))),
+        Steps(20),
+        EditInvalidly(0),
+        Crash,
+        Edit(1, with_front(inline_route(0), clusters(None, Some((1, Some(1)))))),
+        Edit(0, clusters(Some((1, Some(BAD + 1))), None)),
+        Edit(2, only(table_route(0))),
+    ]);
+}
+
+#[test]
+fn true_waits_for_a_replaced_objects_listener_on_a_proxy_that_has_yet_to_declare_it() {
+    check(&[
+        Edit(1, only(tcp_proxy(0))),
+        Steps(20),
+        Toggle(0),
+        Toggle(1),
+        Toggle(2),
+        Pass(20),
+        Delete(1),
+        Edit(1, Spec::default()),
+        Toggle(1),
+        Read(1),
+    ]);
+}
