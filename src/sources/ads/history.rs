@@ -4,6 +4,8 @@ mod entry;
 
 use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
 
+use ahash::HashSet;
+
 pub(super) use self::entry::Entry;
 use super::{
     catalog::Latest,
@@ -142,17 +144,20 @@ impl History {
         // Proxies that rejected it may only be away.
         let mut is_left_behind = entry.is_held_up();
         (entry.converged, entry.accepted, entry.selects_nobody) = (true, true, false);
-        let has_lost_cluster = |old: &Revision| {
-            let is_lost =
-                |key: &Key| old.selector != entry.revision.selector || entry.revision.get(key).is_none();
-            old.items.iter().map(|item| item.key()).any(|key| key.ty == ResourceType::Cluster && is_lost(key))
+        let converged = entry.revision.clone();
+        // Proxies skip generations, so each version of a dropped cluster may be the one that some proxy was left with.
+        let mut lost = HashSet::default();
+        let mut has_lost_cluster = |old: &Revision| {
+            let is_lost = |key: &Key| old.selector != converged.selector || converged.get(key).is_none();
+            let clusters =
+                old.items.iter().filter(|it| it.key().ty == ResourceType::Cluster && is_lost(it.key()));
+            clusters.filter(|cluster| lost.insert(cluster.digest)).count() > 0
         };
         let (first, mut was_refused) = (self.retired.len(), false);
         for old in older.into_iter().rev().filter(|old| !old.selects_nobody) {
-            let is_used = old.drains || (old.has_dropped && has_lost_cluster(&old.revision));
+            let is_used = has_lost_cluster(&old.revision) || old.drains;
             // The proxies that rejected a generation have the one before it.
-            let is_left = was_refused
-                && (has_lost_cluster(&old.revision) || replaces_listener(&old.revision, &entry.revision));
+            let is_left = was_refused && replaces_listener(&old.revision, &converged);
             was_refused = old.is_held_up();
             if is_used || is_left || is_left_behind {
                 is_left_behind &= old.is_held_up();

@@ -171,7 +171,9 @@ impl Session {
     /// Notes how far the proxy has got with the chosen generation, before another is chosen.
     fn note_progress(&mut self, history: &History, id: ObjectId) {
         let Some(chosen) = self.choices.chosen.get(&id).cloned() else {
-            return self.note_unselected(history, id);
+            self.note_unselected(history, id);
+            // It may run what the object has inherited.
+            return self.note_accepted(history, id);
         };
         let is_complete = !(self.evaluation.incomplete.contains_key(&id)
             || self.evaluation.dirty.contains(&id)

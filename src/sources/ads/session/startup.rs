@@ -79,7 +79,8 @@ impl Startup {
     /// an Envoy that has not asked for both clusters and listeners.
     pub(super) fn tick(&mut self, may_ask_more: bool, has_answered: bool, now: Instant) -> bool {
         if self.stage == Stage::Opening && now >= self.moments.opened + OPENING {
-            self.stage = Stage::Warming;
+            // Endpoints that a warming cluster waits for are sent only now, however late this tick is.
+            (self.stage, self.moments.heard) = (Stage::Warming, now);
         }
         let is_waiting = may_ask_more && self.deadline(has_answered).is_none_or(|until| now < until);
         let ends = self.stage == Stage::Warming && !is_waiting;

@@ -300,3 +300,19 @@ fn true_waits_for_a_replaced_objects_listener_on_a_proxy_that_has_yet_to_declare
         Read(1),
     ]);
 }
+
+#[test]
+fn a_proxy_that_skipped_a_generation_keeps_its_own_version_of_a_draining_cluster() {
+    let blue = |version| with_front(inline_route(0), clusters(Some((version, Some(1))), None));
+    check(&[
+        Edit(0, blue(1)),
+        Steps(20),
+        Edit(0, blue(2)),
+        Converse(2),
+        Edit(0, blue(BAD)),
+        Edit(0, Spec::default()),
+        Steps(20),
+        Pass(2),
+        Crash,
+    ]);
+}
