@@ -68,7 +68,8 @@ struct Named {
 }
 
 pub(super) fn load(ty: ResourceType, body: Bytes) -> Result<(String, Loaded), DecodeError> {
-    let mut loaded = Loaded { body: body.clone(), ..Loaded::default() };
+    let mut loaded = Loaded { body, ..Loaded::default() };
+    let body = loaded.body.clone();
     let name = match ty {
         ResourceType::Cluster => load_cluster(cluster::Cluster::decode(&*body)?, &mut loaded),
         ResourceType::Listener => load_listener(listener::Listener::decode(&*body)?, &mut loaded)?,

@@ -46,7 +46,7 @@ pub(super) struct Entry {
     timed: BitSet,
     /// How many of those `conclude` has yet to emit an event for.
     new_acks: usize,
-    /// Why a proxy that has left could not drop this deleted object. It may return, and in state-of-the-world it then
+    /// Why a proxy that is away could not drop this deleted object. It may return, and in state-of-the-world it then
     /// keeps only the clusters that it is sent.
     pub(super) left_blocked: Option<LeftBlocked>,
 }

@@ -1,5 +1,7 @@
 //! The objects that the server has, indexed by the names that they have and refer to.
 
+mod dropped;
+
 use std::{collections::BTreeSet, hash::Hash, sync::Arc, time::Instant};
 
 use ahash::HashMap;
@@ -14,10 +16,7 @@ use super::{
     sharing::Selectors,
     superseded::Superseded,
 };
-use crate::{
-    model::resource::{Key, ResourceType},
-    rollout::ledger::ObjectId,
-};
+use crate::{model::resource::Key, rollout::ledger::ObjectId};
 
 /// Breaks the tie when objects of one namespace start to define the same resource name at once. The lowest wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -348,51 +347,6 @@ impl Catalog {
     pub(super) fn supplies(&self, namespace: &str, key: &Key) -> bool {
         self.claimants(namespace, key)
             .any(|id| self.objects[&id].serving().is_some_and(|r| r.get(key).is_some()))
-    }
-
-    /// The serials of the object's retired generations that have the last version of a cluster which some route names
-    /// and no object supplies. Proxies that kept it for a drain may have taken that route since. It is empty unless
-    /// some generation expires at `now`.
-    pub(super) fn retired_in_use(&self, id: ObjectId, now: Instant) -> Vec<u64> {
-        let Some(object) = self.get(id).filter(|object| object.history.has_expired(now)) else {
-            return Vec::new();
-        };
-        let lacks = |referrer: &ObjectId, key: &Key| {
-            self.get(*referrer).is_some_and(|it| !it.is_deleted() && !self.supplies(&it.namespace, key))
-        };
-        let mut seen = BTreeSet::new();
-        let in_use = object.history.retired().rev().filter(|revision| {
-            let keys = revision.items.iter().map(|item| item.key());
-            let last: Vec<_> =
-                keys.filter(|key| key.ty == ResourceType::Cluster && seen.insert(*key)).collect();
-            last.into_iter()
-                .any(|key| self.dependants(&object.namespace, key).iter().any(|it| lacks(it, key)))
-        });
-        in_use.map(|revision| revision.serial).collect()
-    }
-
-    /// The served resources of other objects that name a cluster which only this deleted object had: each as its object,
-    /// its key, and the cluster.
-    pub(super) fn naming_deleted(&self, id: ObjectId) -> Vec<(ObjectId, &Key, &Key)> {
-        let Some(object) = self.get(id).filter(|_| self.is_deleted(id)) else { return Vec::new() };
-        let clusters =
-            object.history.items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster);
-        let referrers = clusters.flat_map(|cluster| {
-            // A route of the root namespace may name a cluster of any other.
-            let root = self.scopes.get(&self.root).filter(|_| object.namespace != self.root);
-            let all = self
-                .reached_scopes(&object.namespace)
-                .chain(root)
-                .filter_map(|scope| scope.referrers.get(cluster));
-            all.flatten().map(move |(other, key)| (*other, key, cluster))
-        });
-        let is_served = |(other, key, cluster): &(ObjectId, &Key, &Key)| {
-            let other = &self.objects[other];
-            other.serving().and_then(|it| it.get(key)).is_some_and(|item| item.refers_to(cluster))
-                && !self.supplies(&other.namespace, cluster)
-                && !self.supplies(&object.namespace, cluster)
-        };
-        referrers.filter(is_served).collect()
     }
 
     /// `namespace/name`, for messages.

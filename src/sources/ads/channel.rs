@@ -1,5 +1,7 @@
 //! What one stream has asked for, been sent and confirmed, in one resource type.
 
+mod open;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     mem,
@@ -7,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(super) use self::open::{Offer, Open};
 use super::{
     item::{Item, same},
     sharing::{Shared, SharedMap},
@@ -20,95 +23,6 @@ use crate::model::resource::{Digest, ResourceType};
 /// and only a later response can repair that.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 6;
-
-/// A version of a resource, or its removal, that is in every response from number `since` on.
-#[derive(Clone, Hash)]
-pub(super) struct Offer {
-    pub(super) item: Option<Arc<Item>>,
-    pub(super) since: u64,
-}
-
-/// A resource name that is not settled: the proxy is not known to have the version that it should.
-#[derive(Clone, Default, Hash)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
-pub(super) struct Open {
-    pub(super) offer: Option<Offer>,
-    /// Offers that a later one replaced, oldest first, each with the number of the first response that lacks it. The
-    /// proxy may still ACK a response that had one.
-    pub(super) overtaken: Vec<(Offer, u64)>,
-    /// Versions from NACKed or superseded responses. The proxy may have applied them anyway.
-    pub(super) maybe: Vec<Arc<Item>>,
-    /// One of `maybe` that it did apply, because its NACK listed only other resources as failed.
-    pub(super) applied: Option<Arc<Item>>,
-    /// The proxy may have something other than what it last ACKed.
-    pub(super) doubtful: bool,
-    /// It is doubtful only because newer content of the same placeholder was sent.
-    pub(super) is_update: bool,
-    /// The proxy declared this name with a version that this server does not know.
-    pub(super) foreign: bool,
-    /// The versions that the proxy was assumed to have, and NACKed.
-    pub(super) disproved: Vec<Digest>,
-    /// The proxy waits for an answer on this name, even an unchanged one.
-    pub(super) owed: bool,
-}
-
-impl Open {
-    /// Withdraws the offer, so that no later ACK counts for it.
-    pub(super) fn withdraw(&mut self) {
-        self.overtaken.clear();
-        self.suspect_offer();
-    }
-
-    /// Withdraws the offer after a NACK of that response which lists every resource that failed.
-    pub(super) fn withdraw_listed(&mut self, number: u64, has_failed: bool) {
-        if has_failed {
-            // An earlier response may have had it, and been applied.
-            self.offer.take_if(|offer| offer.since == number);
-        } else if let Some(offer) = &self.offer {
-            self.applied = offer.item.as_ref().map(|item| item.original().clone());
-        }
-        self.withdraw();
-    }
-
-    /// Makes `offer` the present one.
-    pub(super) fn replace_offer(&mut self, offer: Offer) {
-        self.overtake(offer.since);
-        self.applied.take_if(|_| offer.item.is_none());
-        self.offer = Some(offer);
-    }
-
-    /// Ends the offer before that response. The ACK of an earlier one still shows what the proxy has.
-    fn overtake(&mut self, number: u64) {
-        self.overtaken.extend(self.offer.clone().map(|before| (before, number)));
-        self.overtaken.drain(..self.overtaken.len().saturating_sub(MAX_IN_FLIGHT));
-        self.suspect_offer();
-    }
-
-    /// Takes the overtaken offer that was in this response, and forgets older ones.
-    fn take_overtaken(&mut self, number: u64) -> Option<Offer> {
-        let sent = self.overtaken.partition_point(|(offer, _)| offer.since <= number);
-        self.overtaken.drain(..sent).next_back().filter(|(_, until)| number < *until).map(|(offer, _)| offer)
-    }
-
-    fn suspect_offer(&mut self) {
-        if let Some(item) = self.offer.take().and_then(|offer| offer.item) {
-            self.suspect(item);
-        }
-    }
-
-    /// Notes a version that the proxy may have. Only each object's newest is kept, which bounds the list. One with
-    /// a check of clusters may be rejected, and so does not stand for the one before it.
-    pub(super) fn suspect(&mut self, item: Arc<Item>) {
-        self.maybe.retain(|other| {
-            (other.owner, other.validates_clusters()) != (item.owner, item.validates_clusters())
-        });
-        self.maybe.push(item);
-    }
-
-    pub(super) fn is_clear(&self) -> bool {
-        self.offer.is_none() && !self.doubtful && !self.owed
-    }
-}
 
 /// A response that has not been answered.
 #[derive(Clone, Hash)]

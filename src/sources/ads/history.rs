@@ -1,40 +1,24 @@
 //! The valid generations of an object that a proxy may run or be given, and whether proxies accepted each.
 
 mod entry;
+mod retired;
 
-use std::{collections::BTreeSet, mem, sync::Arc, time::Instant};
-
-use ahash::HashSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 pub(super) use self::entry::Entry;
+use self::retired::Retired;
 use super::{
     catalog::Latest,
     discarded::Discarded,
     item::{Item, Revision},
     kept::{KeptGeneration, Marks},
 };
-use crate::model::resource::{Key, ResourceType};
+use crate::model::resource::ResourceType;
 
 /// This many of the newest generations are always kept, because a proxy may be about to ACK any of them.
 const RECENT: usize = 8;
 /// The most generations that are stored.
 const MAX_KEPT: usize = 16;
-
-/// A generation older than the last converged one. It is kept because its listeners may be draining, or because a
-/// draining listener or a proxy that was away may use its clusters.
-#[derive(Debug)]
-struct Retired {
-    revision: Arc<Revision>,
-    /// If not, proxies may still have taken its clusters.
-    may_be_running: bool,
-    until: Option<Instant>,
-}
-
-impl Retired {
-    fn into_discarded(self) -> Discarded {
-        Discarded { revision: self.revision, accepted: self.may_be_running }
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct History {
@@ -88,13 +72,7 @@ impl History {
         let older = self.entries.iter().take_while(|entry| entry.revision.generation < revision.generation);
         let at = older.count().min(self.entries.len().saturating_sub(is_last_present.into()));
         if marks.draining || (at == 0 && self.entries.first().is_some_and(|first| first.converged)) {
-            let at =
-                self.retired.partition_point(|retired| retired.revision.generation < revision.generation);
-            self.retired.insert(
-                at,
-                Retired { revision, may_be_running: marks.accepted || !marks.held_up, until: None },
-            );
-            return self.limit_retired();
+            return self.insert_retired(Entry::new(revision, marks));
         }
         self.entries.insert(at, Entry::new(revision, marks));
         self.note_successor(at);
@@ -114,16 +92,6 @@ impl History {
             || old.dropped_by(new).any(|item| item.key().ty.can_be_named());
     }
 
-    /// Drops the oldest, but those with listeners last. Nothing else shows what a draining listener uses.
-    fn limit_retired(&mut self) {
-        while self.retired.len() > MAX_KEPT / 2 {
-            let has_none = |it: &Retired| !it.revision.items.iter().any(|item| item.key().ty.drains());
-            let oldest =
-                self.retired.remove(self.retired[..MAX_KEPT / 4].iter().position(has_none).unwrap_or(0));
-            self.discarded.push(oldest.into_discarded());
-        }
-    }
-
     fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
         self.note_successor(self.entries.len().saturating_sub(2));
@@ -135,38 +103,6 @@ impl History {
             at < recent && !kept.contains(&at) && Arc::strong_count(&entry.revision) == 1
         });
         self.discarded.extend(dropped.filter(|entry| entry.has_dropped).map(Entry::into_discarded));
-    }
-
-    /// Makes the entry at that position the oldest that a proxy can be given.
-    pub(super) fn converge(&mut self, at: usize) {
-        let older: Vec<_> = self.entries.drain(..at).collect();
-        let entry = &mut self.entries[0];
-        // Proxies that rejected it may only be away.
-        let mut is_left_behind = entry.is_held_up();
-        (entry.converged, entry.accepted, entry.selects_nobody) = (true, true, false);
-        let converged = entry.revision.clone();
-        // Proxies skip generations, so each version of a dropped cluster may be the one that some proxy was left with.
-        let mut lost = HashSet::default();
-        let mut has_lost_cluster = |old: &Revision| {
-            let is_lost = |key: &Key| old.selector != converged.selector || converged.get(key).is_none();
-            let clusters =
-                old.items.iter().filter(|it| it.key().ty == ResourceType::Cluster && is_lost(it.key()));
-            clusters.filter(|cluster| lost.insert(cluster.digest)).count() > 0
-        };
-        let (first, mut was_refused) = (self.retired.len(), false);
-        for old in older.into_iter().rev().filter(|old| !old.selects_nobody) {
-            let is_used = has_lost_cluster(&old.revision) || old.drains;
-            // The proxies that rejected a generation have the one before it.
-            let is_left = was_refused && replaces_listener(&old.revision, &converged);
-            was_refused = old.is_held_up();
-            if is_used || is_left || is_left_behind {
-                is_left_behind &= old.is_held_up();
-                let may_be_running = old.may_be_running();
-                self.retired.insert(first, Retired { revision: old.revision, may_be_running, until: None });
-            }
-        }
-        self.limit_retired();
-        self.may_drain &= self.entries.len() > 1;
     }
 
     /// Notes that a restore of etcd has lost these generations. Proxies still run them, so they are kept as a last
@@ -183,45 +119,12 @@ impl History {
         [start].into_iter().chain(numbers.clone()).zip(numbers).any(|(before, next)| next > before + 1)
     }
 
-    pub(super) fn has_expired(&self, now: Instant) -> bool {
-        self.retired.iter().any(|retired| retired.until.is_some_and(|until| until <= now))
-    }
-
-    pub(super) fn take_discarded(&mut self) -> Vec<Discarded> {
-        mem::take(&mut self.discarded)
-    }
-
-    /// All of its generations, oldest first.
-    pub(super) fn into_discarded(self) -> impl Iterator<Item = Discarded> {
-        let retired = self.retired.into_iter().map(Retired::into_discarded);
-        retired.chain(self.entries.into_iter().map(Entry::into_discarded))
-    }
-
-    /// Sets the expiry of newly retired generations to `end`, and drops expired ones. Those with a serial in `needed`
-    /// start anew instead. Returns the next expiry.
-    pub(super) fn expire_retired(&mut self, now: Instant, end: Instant, needed: &[u64]) -> Option<Instant> {
-        self.retired.retain_mut(|retired| {
-            retired.until.take_if(|until| *until <= now && needed.contains(&retired.revision.serial));
-            now < *retired.until.get_or_insert(end)
-        });
-        self.retired.iter().filter_map(|retired| retired.until).min()
-    }
-
     pub(super) fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
     pub(super) fn entries_mut(&mut self) -> &mut [Entry] {
         &mut self.entries
-    }
-
-    pub(super) fn retired(&self) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
-        self.retired.iter().map(|retired| &retired.revision)
-    }
-
-    /// Each with whether a proxy may have had all of it.
-    pub(super) fn retired_with_marks(&self) -> impl Iterator<Item = (&Arc<Revision>, bool)> {
-        self.retired.iter().map(|retired| (&retired.revision, retired.may_be_running))
     }
 
     /// `None` once a later generation has converged.
@@ -293,11 +196,7 @@ impl History {
             self.entries.iter().rposition(Entry::may_be_running).filter(|_| !matches!(latest, Latest::Valid));
         let mut positions = self.to_keep();
         positions.extend(last);
-        let retired =
-            self.retired.iter().map(|&Retired { ref revision, may_be_running: accepted, .. }| {
-                let marks = Marks { accepted, held_up: !accepted, draining: true, converged: false };
-                KeptGeneration { revision: revision.clone(), marks }
-            });
+        let retired = self.retired.iter().map(Retired::to_kept);
         let entries = positions.into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
             revision: entry.revision.clone(),
             marks: Marks { draining: is_deleted && self.may_drain, ..entry.marks() },

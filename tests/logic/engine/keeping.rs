@@ -301,6 +301,43 @@ fn a_listener_is_not_renamed_in_an_edit_that_names_a_cluster_which_may_not_exist
 }
 
 #[test]
+fn only_a_tcp_listener_with_a_new_unknown_cluster_is_sent_in_other_bytes() {
+    let udp = |to| with(tcp_listener("l", 80, to), "address.socket_address.protocol", "UDP");
+    let opted_out = [listener("l", 80, "s"), with(routes("s", "typo"), "validate_clusters", false)];
+    for (before, after, is_checked) in [
+        (tcp_listener("l", 80, "c"), vec![tcp_listener("l", 80, "typo")], true),
+        (tcp_listener("l", 80, "typo"), vec![with(tcp_listener("l", 80, "typo"), "stat_prefix", "x")], false),
+        (tcp_listener("l", 80, "typo"), vec![tcp_listener("l", 80, "c")], false),
+        (tcp_listener("l", 80, "c"), opted_out.to_vec(), false),
+        (udp("c"), vec![udp("typo")], false),
+    ] {
+        let (mut world, proxy) = started(Protocol::Delta);
+        apply(&mut world, "backend", &[cluster("c", 1)]);
+        apply(&mut world, "front", &[before]);
+        world.put("front", &after);
+        let sent = world.take(proxy).resources.remove(0).1;
+        assert_eq!(sent != compiled(&after[0]).body, is_checked, "{}", after[0]);
+    }
+}
+
+#[test]
+fn a_delta_proxy_keeps_a_cluster_that_the_server_has_no_record_of_for_one_drain_time() {
+    let (mut world, proxy) = started(Protocol::Delta);
+    let config = |colour| [cluster(colour, 1), inline_listener("l", 80, colour)];
+    apply(&mut world, "x", &config("blue"));
+    apply(&mut world, "x", &config("green"));
+    world.crash();
+    world.objects.clear();
+    world.put("x", &config("green"));
+    world.connect(proxy);
+    world.pass(599 * SECOND);
+    assert!(world.verdict("x").starts_with("1 UpToDate") && world.runs(proxy, &cluster("blue", 1)));
+    world.pass(2 * SECOND);
+    assert_eq!(world.verdict("x"), "1 UpToDate: 1/1 proxies up to date.");
+    assert!(!world.runs(proxy, &cluster("blue", 1)));
+}
+
+#[test]
 fn a_working_cluster_is_not_replaced_by_one_that_has_no_endpoints() {
     for protocol in BOTH {
         let (mut world, proxy) = started(protocol);

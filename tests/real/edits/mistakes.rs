@@ -85,6 +85,33 @@ fn a_tcp_proxy_to_a_misspelt_cluster_is_blocked_but_one_to_the_bootstraps_is_not
 
 #[test]
 #[ignore = "needs real components: run tests/real.sh"]
+fn the_check_of_a_listeners_cluster_takes_no_connection_from_its_default_filter_chain() {
+    let name = "type.googleapis.com/envoy.extensions.matching.common_inputs.network.v3.DestinationPortInput";
+    let action = json!({"name": "none", "typed_config": {"@type": "type.googleapis.com/google.protobuf.StringValue", "value": "none"}});
+    let matcher = json!({"matcher_tree": {
+        "input": {"name": "port", "typed_config": {"@type": name}},
+        "exact_match_map": {"map": {"1": {"action": action}}},
+    }});
+    for matcher in [None, Some(matcher)] {
+        let to = |cluster| {
+            let mut listener = tcp_listener("web", 0, cluster);
+            let fields = listener.as_object_mut().unwrap();
+            let chain = fields.remove("filter_chains").unwrap()[0].take();
+            fields.insert("default_filter_chain".to_owned(), chain);
+            fields.extend(matcher.clone().map(|matcher| ("filter_chain_matcher".to_owned(), matcher)));
+            [listener, backed_cluster("blue", "blue")]
+        };
+        let mut rig = Rig::start(&[(FRONT, &to("blue"))], "blue");
+        rig.put(FRONT, &to("bleu"));
+        rig.await_verdict(FRONT, &["2 Blocked", "bleu"]);
+        rig.put(FRONT, &to(STATIC));
+        rig.fleet.expect(STATIC);
+        rig.await_verdict(FRONT, &["3 UpToDate: 2/2"]);
+    }
+}
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
 fn a_cluster_stays_while_another_objects_route_names_it() {
     let [blue, green] = ["blue", "green"].map(|name| [backed_cluster(name, name)]);
     let mut rig = Rig::start(&[("backend", &blue), (FRONT, &front("blue", &[]))], "blue");

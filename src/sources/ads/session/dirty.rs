@@ -20,7 +20,7 @@ impl Session {
     /// can be a generation that the proxy has skipped, which concerns no name that it has. Returns true if that has
     /// opened a name.
     pub(super) fn review_idle(&mut self, catalog: &Catalog) -> bool {
-        if self.evaluation.incomplete.is_empty() || self.startup.is_opening() || !self.has_answered() {
+        if self.evaluation.incomplete.is_empty() || !self.is_introduced() || !self.has_answered() {
             return false;
         }
         let unexplained = self.evaluation.incomplete.iter().filter(|(_, is_held_up)| !**is_held_up);
@@ -34,7 +34,9 @@ impl Session {
             }
         });
         let awaited: Vec<_> = awaited.collect();
-        awaited.iter().for_each(|key| self.refresh(catalog, key));
+        for key in &awaited {
+            self.refresh(catalog, key);
+        }
         awaited.iter().any(|key| is_open(self, key))
     }
 

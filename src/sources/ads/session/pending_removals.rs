@@ -164,13 +164,13 @@ impl Session {
                     unknown = unknown.max(Some(PendingRemoval::Draining));
                 }
                 for owner in owners.filter(|owner| wanted.and_then(|wanted| wanted.owner) != Some(*owner)) {
+                    let waits_for_another = || {
+                        unless_draining(&key) == PendingRemoval::Pending
+                            && self.held_up_owner(catalog, &key).is_some_and(|other| other != owner)
+                    };
                     let cause = if wanted.is_some() {
                         PendingRemoval::Pending
-                    } else if stays(&key) || self.is_referred_to(catalog, &key) {
-                        PendingRemoval::Pinned(key.clone())
-                    } else if unless_draining(&key) == PendingRemoval::Pending
-                        && self.held_up_owner(catalog, &key).is_some_and(|other| other != owner)
-                    {
+                    } else if stays(&key) || self.is_referred_to(catalog, &key) || waits_for_another() {
                         PendingRemoval::Pinned(key.clone())
                     } else {
                         unless_draining(&key)

@@ -106,8 +106,9 @@ fn clusters(first: Option<(u8, Option<u8>)>, second: Option<(u8, Option<u8>)>) -
     Spec { clusters: [first, second], ..Spec::default() }
 }
 
-fn with_front(front: Front, spec: Spec) -> Spec {
-    Spec { front: Some(front), ..spec }
+fn with_front(front: Front, mut spec: Spec) -> Spec {
+    spec.front = Some(front);
+    spec
 }
 
 fn only(front: Front) -> Spec {
@@ -126,7 +127,9 @@ fn tcp_proxy(target: usize) -> Front {
 fn check(events: &[Event]) {
     for (is_delta, is_audited) in [(false, false), (false, true), (true, false), (true, true)] {
         let mut model = Model::new([is_delta; 3], is_audited);
-        events.iter().for_each(|event| model.apply(event));
+        for event in events {
+            model.apply(event);
+        }
         model.finish();
     }
 }
