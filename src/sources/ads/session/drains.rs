@@ -19,11 +19,19 @@ use crate::{
     sources::ads::{catalog::Catalog, item::Item},
 };
 
-/// A resource that a draining listener refers to.
+/// What a draining listener refers to.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Used {
+    Resource(Key),
+    /// The listener would be from a generation of this object that the server has missed.
+    ClustersOf(ObjectId),
+    /// The listener's content is not known.
+    AnyCluster,
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Use {
-    /// `None` stands for any cluster, where the listener's content is not known.
-    of: Option<Key>,
+    of: Used,
     /// The listener's object, if that is known.
     by: Option<ObjectId>,
 }
@@ -63,7 +71,7 @@ impl Drains {
 
     /// Notes that the proxy has unsubscribed, which it does when no listener names the resource any more.
     pub(super) fn end(&mut self, key: &Key) {
-        self.uses.retain(|used, _| used.of.as_ref() != Some(key));
+        self.uses.retain(|used, _| !matches!(&used.of, Used::Resource(it) if it == key));
     }
 
     /// Takes over from the proxy's last stream.
@@ -100,6 +108,8 @@ impl Drains {
 #[derive(Default)]
 pub(super) struct InDrain {
     keys: HashSet<Key>,
+    /// The objects whose clusters all stay.
+    objects: HashSet<ObjectId>,
     pub(super) any_cluster: bool,
     /// That includes deleted objects' clusters, because the proxy's subscriptions show that a listener is draining.
     has_unknown_table: bool,
@@ -115,7 +125,7 @@ impl Session {
         }
         for key in old.references().iter().filter(|key| !new.is_some_and(|new| new.refers_to(key))) {
             if self.is_subscribed(key) {
-                self.drains.start(Use { of: Some(key.clone()), by: old.owner });
+                self.drains.start(Use { of: Used::Resource(key.clone()), by: old.owner });
             }
         }
     }
@@ -137,21 +147,21 @@ impl Session {
     /// Notes that a listener which an earlier stream has taken away still uses this route table.
     pub(super) fn start_table_drain(&mut self, table: &Item) {
         if self.node.is_envoy {
-            self.drains.start(Use { of: Some(table.key().clone()), by: table.owner });
+            self.drains.start(Use { of: Used::Resource(table.key().clone()), by: table.owner });
         }
     }
 
     /// Notes that a listener whose content is not known may be draining.
     pub(super) fn start_unknown_drain(&mut self, by: Option<ObjectId>) {
         if self.node.is_envoy {
-            self.drains.start(Use { of: None, by });
+            self.drains.start(Use { of: Used::AnyCluster, by });
         }
     }
 
-    /// Notes that such a listener may use this cluster. An earlier stream's drain is not started again.
-    pub(super) fn keep_for_unknown_drain(&mut self, cluster: Key) {
+    /// Notes that such a listener may use this. An earlier stream's drain is not started again.
+    pub(super) fn keep_for_unknown_drain(&mut self, of: Used) {
         if self.node.is_envoy {
-            self.drains.uses.entry(Use { of: Some(cluster), by: None }).or_insert(false);
+            self.drains.uses.entry(Use { of, by: None }).or_insert(false);
         }
     }
 
@@ -167,9 +177,8 @@ impl Session {
         let due: Vec<_> = self.drains.ends.extract_if(.., |_, end| *end <= now).collect();
         for (used, _) in due {
             // A subscription shows that Envoy's drain time is longer than ours.
-            let goes_on = used.of.as_ref().is_some_and(|key| {
-                !key.ty.is_root() && self.is_subscribed(key) && !self.is_referred_to(catalog, key)
-            });
+            let goes_on = matches!(&used.of, Used::Resource(key)
+                if !key.ty.is_root() && self.is_subscribed(key) && !self.is_referred_to(catalog, key));
             if goes_on && !self.drains.drain_time.is_zero() {
                 self.drains.start(used);
             } else if self.drains.uses.get(&used) == Some(&true) {
@@ -192,9 +201,16 @@ impl Session {
         let mut in_drain = InDrain { has_unknown_table, ..InDrain::default() };
         let mut next = Vec::new();
         for Use { of, by } in self.drains.uses.keys() {
-            let Some(key) = of else {
-                in_drain.any_cluster = true;
-                continue;
+            let key = match of {
+                Used::Resource(key) => key,
+                Used::ClustersOf(id) => {
+                    in_drain.objects.insert(*id);
+                    continue;
+                }
+                Used::AnyCluster => {
+                    in_drain.any_cluster = true;
+                    continue;
+                }
             };
             // If the user deleted both the listener's object and the cluster's, the cluster need not outlast the
             // drain.
@@ -220,8 +236,12 @@ impl Session {
 
     /// Whether a draining listener may use the resource.
     pub(super) fn is_in_drain(&self, catalog: &Catalog, in_drain: &InDrain, key: &Key) -> bool {
+        let is_of_those_objects = || {
+            let mut owners = self.channel(key.ty).possible(&key.name).filter_map(|item| item.owner);
+            owners.any(|owner| in_drain.objects.contains(&catalog.replacement_of(owner).unwrap_or(owner)))
+        };
         in_drain.keys.contains(key)
-            || (in_drain.any_cluster
+            || ((in_drain.any_cluster || (!in_drain.objects.is_empty() && is_of_those_objects()))
                 && matches!(key.ty, ResourceType::Cluster | ResourceType::Endpoints)
                 && (in_drain.has_unknown_table || !self.is_of_deleted_object(catalog, key)))
             || (in_drain.any_cluster && key.ty == ResourceType::Routes && self.is_only_subscribed(key))

@@ -57,7 +57,8 @@ impl Session {
                 let wanted = self.wanted(catalog, &key);
                 if let Some(item) = wanted.filter(|item| !channel.has(item)) {
                     outstanding.additions.extend(item.owner.map(|owner| (owner, ty)));
-                    routing_known &= ty == Cluster;
+                    routing_known =
+                        routing_known && (ty == Cluster || self.stays_on_known_version(catalog, item));
                 }
                 // A rejected resource with no fallback is ignored here. Otherwise it would keep its clusters on the
                 // proxy for ever.
@@ -71,6 +72,14 @@ impl Session {
         outstanding.in_use.extend(self.warming.all_replaced().flat_map(|item| item.references()).cloned());
         self.startup.caught_up |= routing_known;
         Outstanding { has_unknown_routing: self.has_unknown_routing(catalog), ..outstanding }
+    }
+
+    /// Whether a proxy that is catching up is blocked from taking `item`, and has a known version in its place.
+    fn stays_on_known_version(&self, catalog: &Catalog, item: &Item) -> bool {
+        self.startup.has_unknown_routing()
+            && self.held(item.key()).is_some()
+            && !self.channel(item.key().ty).is_guessed
+            && matches!(self.wait_for_references(catalog, item), Some(Wait::Missing(_)))
     }
 
     /// Whether the proxy may be routing to any cluster. A later listener can put a table that it arrived with into use.

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Arc};
 
-use super::{Session, recognition::Running};
+use super::{Session, drains::Used, recognition::Running};
 use crate::{
     model::resource::{Key, Protocol, ResourceType},
     sources::ads::{
@@ -122,10 +122,13 @@ impl Session {
 
     /// Keeps the clusters that the proxy's last server may have left it for a listener which this one has never seen.
     fn resume_cluster_drains(&mut self, catalog: &Catalog) {
-        let objects = || catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
-        // An unknown cluster is then more likely that object's, and the deletion should not wait for a drain.
-        let has_unknown_deletion = objects().any(|object| object.is_deleted() && object.past_unknown);
-        let has_gap = objects().any(|object| object.gap.is_some());
+        let objects =
+            || catalog.objects_for(&self.node.namespace).filter_map(|id| Some((id, catalog.get(id)?)));
+        // An unknown cluster is then more likely of config that is missing, and goes when that is plainly removed.
+        let lacks_config = catalog.incomplete.is_some()
+            || objects().any(|(_, object)| object.is_deleted() && object.past_unknown);
+        let with_gaps: Vec<_> =
+            objects().filter(|(_, object)| object.gap.is_some()).map(|(id, _)| id).collect();
         let clusters = self.channel(ResourceType::Cluster);
         let was_left = |key: &Key| match clusters.held(&key.name) {
             // Its removal has had its turn.
@@ -133,15 +136,15 @@ impl Session {
                 !clusters.is_guessed
                     && held.owner.and_then(|id| catalog.get(id)).is_none_or(CatalogEntry::has_converged)
             }
-            None => clusters.open[&key.name].foreign && !has_unknown_deletion,
+            None => clusters.open[&key.name].foreign && !lacks_config,
         };
         let unwanted =
             self.open_keys(ResourceType::Cluster).filter(|key| self.winner(catalog, key).is_none());
         for key in unwanted.filter(was_left).collect::<Vec<_>>() {
-            self.keep_for_unknown_drain(key);
+            self.keep_for_unknown_drain(Used::Resource(key));
         }
-        if has_gap {
-            self.start_unknown_drain(None);
+        for id in with_gaps {
+            self.keep_for_unknown_drain(Used::ClustersOf(id));
         }
     }
 
