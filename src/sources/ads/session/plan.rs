@@ -192,7 +192,9 @@ impl Session {
                 self.held(&key).filter(|_| awaited || (open.doubtful && self.sends_full_state(ty)))
             {
                 plan.has_news |= awaited;
-                plan.changes.insert(key.name, Some(held.clone()));
+                // A later version may be on its way, which the held one would take back.
+                let sent = open.overtaken.last().and_then(|(offer, _)| offer.item.as_ref());
+                plan.changes.insert(key.name, Some(sent.unwrap_or(held).clone()));
             }
         }
         plan.version = channel.version_with(plan.changes.iter().map(|(name, item)| (&**name, item.as_ref())));

@@ -319,3 +319,17 @@ fn a_proxy_that_skipped_a_generation_keeps_its_own_version_of_a_draining_cluster
         Crash,
     ]);
 }
+
+#[test]
+fn a_renamed_listener_does_not_take_back_a_route_table_that_is_on_its_way() {
+    let renamed = |target| Front { renamed: true, ..table_route(target) };
+    check(&[
+        Edit(0, only(renamed(2))),
+        Steps(20),
+        Edit(0, with_front(renamed(0), clusters(Some((2, Some(1))), None))),
+        Steps(3),
+        Pass(1),
+        Edit(0, with_front(table_route(0), clusters(PLAIN, None))),
+        Steps(20),
+    ]);
+}
