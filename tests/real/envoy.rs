@@ -98,8 +98,13 @@ pub(crate) fn backend(name: &'static str) -> u16 {
         for stream in listener.incoming().flatten() {
             thread::spawn(move || {
                 let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{name}", name.len());
-                for _ in BufReader::new(&stream).lines().map_while(Result::ok).filter(String::is_empty) {
-                    _ = (&stream).write_all(reply.as_bytes());
+                let mut is_last = false;
+                for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+                    // A TCP proxy passes this on, and its client reads until the connection ends.
+                    is_last |= line.eq_ignore_ascii_case("connection: close");
+                    if line.is_empty() && ((&stream).write_all(reply.as_bytes()).is_err() || is_last) {
+                        break;
+                    }
                 }
             });
         }
