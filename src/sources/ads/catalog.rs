@@ -94,9 +94,7 @@ impl CatalogEntry {
     /// Every selector that a stream may try on its labels.
     fn selectors(&self) -> impl Iterator<Item = &Selector> {
         let invalid = if let Latest::Invalid(selector) = &self.latest { Some(selector) } else { None };
-        let revisions =
-            self.history.entries().iter().map(|entry| &entry.revision).chain(self.history.retired());
-        revisions.flat_map(|revision| revision.selectors()).chain(invalid)
+        self.history.revisions().flat_map(|revision| revision.selectors()).chain(invalid)
     }
 
     /// The placeholders of every generation that a proxy may have. Some come more than once.

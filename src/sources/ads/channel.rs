@@ -110,6 +110,7 @@ impl Channel {
         self.unanswered || !self.open.is_empty()
     }
 
+    /// Whether this stream has been sent a response of this type. Cached steps cannot see `in_flight`.
     pub(super) fn has_responded(&self) -> bool {
         self.acked_version.is_some() || self.refusals > 0 || !self.unanswered
     }

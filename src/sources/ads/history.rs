@@ -65,8 +65,7 @@ impl History {
     /// Adds a stored generation that is older than the object's present one. With `is_last_present`, the present one is
     /// the last entry.
     pub(super) fn insert(&mut self, revision: Arc<Revision>, marks: Marks, is_last_present: bool) {
-        let entries = self.entries.iter().map(|entry| &entry.revision);
-        if self.retired().chain(entries).any(|known| known.identity() == revision.identity()) {
+        if self.revisions().any(|known| known.identity() == revision.identity()) {
             return;
         }
         let older = self.entries.iter().take_while(|entry| entry.revision.generation < revision.generation);
@@ -127,6 +126,11 @@ impl History {
         &mut self.entries
     }
 
+    /// The retired generations and then the entries, oldest first.
+    pub(super) fn revisions(&self) -> impl Iterator<Item = &Arc<Revision>> {
+        self.retired().chain(self.entries.iter().map(|entry| &entry.revision))
+    }
+
     /// `None` once a later generation has converged.
     pub(super) fn position(&self, revision: &Revision) -> Option<usize> {
         self.entries.iter().rposition(|entry| entry.revision.serial == revision.serial)
@@ -161,8 +165,8 @@ impl History {
         self.entries.iter().zip(next).flat_map(|(entry, next)| entry.revision.beyond(next))
     }
 
-    /// The positions of the entries that a restart needs: the last good one and the one before it, the converged one, later ones that some
-    /// proxy runs, and any with dropped or added resources that others may refer to.
+    /// The positions of the entries that a restart needs: the last good one and the one before it, the converged one,
+    /// later ones that some proxy runs, and any with dropped or added resources that others may refer to.
     fn to_keep(&self) -> BTreeSet<usize> {
         let Some(good) = self.good_position() else { return BTreeSet::new() };
         // Proxies that rejected a generation still have the resources of the one before it.

@@ -11,7 +11,8 @@ use ahash::HashMap;
 use kube::core::SelectorExt;
 
 use super::{
-    ResourceStatus, Response, SOURCE, Server,
+    ResourceStatus, Response, Revision, SOURCE, Server,
+    catalog::CatalogEntry,
     freshness::Freshness,
     request::{Node, Request, StreamError},
     session::{Session, SessionCache},
@@ -305,31 +306,26 @@ impl Server {
 
     /// Whether the object's selector matches one of this server's streams, or would match any.
     pub fn selects_some_stream(&self, id: ObjectId) -> bool {
-        let Some((object, revision)) = self.catalog.get(id).zip(self.serving(id)) else { return false };
-        let matches = |node: &Node| revision.selector.matches(&node.labels);
-        if revision.selector.selects_all() {
-            true
-        } else if self.catalog.is_root(id) {
-            self.streams.nodes().any(matches)
-        } else {
-            let mut ids = self.streams.by_namespace.get(&object.namespace).into_iter().flatten();
-            ids.any(|id| self.node(*id).is_some_and(matches))
-        }
+        self.serving(id).is_some_and(|revision| {
+            revision.selector.selects_all() || self.selected_streams(id, revision).next().is_some()
+        })
     }
 
     /// Whether the generation that the object serves selects a stream that is open.
     pub(super) fn selects_connected_proxy(&self, id: ObjectId) -> bool {
-        let Some((object, revision)) = self.catalog.get(id).and_then(|it| Some((it, it.serving()?))) else {
-            return false;
-        };
-        let is_selected = |id: StreamId| {
-            self.is_open(id) && self.node(id).is_some_and(|it| revision.selector.matches(&it.labels))
-        };
-        if self.catalog.is_root(id) {
-            self.streams.all.keys().copied().any(is_selected)
-        } else {
-            self.streams.of_namespace(&object.namespace).any(is_selected)
-        }
+        let serving = self.catalog.get(id).and_then(CatalogEntry::serving);
+        serving.is_some_and(|revision| self.selected_streams(id, revision).any(|stream| self.is_open(stream)))
+    }
+
+    /// The streams, open or closed, that this generation of the object selects.
+    fn selected_streams(&self, id: ObjectId, revision: &Revision) -> impl Iterator<Item = StreamId> {
+        let is_root = self.catalog.is_root(id);
+        let all = is_root.then(|| self.streams.all.keys().copied());
+        let own =
+            self.catalog.get(id).filter(|_| !is_root).map(|it| self.streams.of_namespace(&it.namespace));
+        let reached = all.into_iter().flatten().chain(own.into_iter().flatten());
+        reached
+            .filter(|stream| self.node(*stream).is_some_and(|node| revision.selector.matches(&node.labels)))
     }
 
     /// The streams that are open.

@@ -158,7 +158,7 @@ impl Session {
     ) -> Option<String> {
         let key = item.key();
         let wait = missing.cloned().map(Wait::Missing);
-        let awaited = match wait.or_else(|| self.wait_for_references(catalog, item).filter(|_| !arrived)) {
+        let awaited = match wait.or_else(|| (!arrived).then(|| self.wait_for_references(catalog, item))?) {
             Some(Wait::Missing(missing)) => return self.describe_missing(catalog, item, &missing),
             Some(Wait::Ack(awaited)) => self.why_not_acked(catalog, &awaited),
             None => None,

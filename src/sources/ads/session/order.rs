@@ -198,6 +198,9 @@ impl Session {
                 return Some(Wait::Missing(cluster.clone()));
             }
         }
+        if !key.ty.drains() {
+            return self.wait_to_replace(catalog, item, self.held(key));
+        }
         let mut working = self.working_versions(catalog, item);
         let cluster = working.iter().find_map(|working| self.uncheckable_cluster(catalog, item, working));
         cluster.map(Wait::Missing).or_else(|| self.wait_to_replace(catalog, item, working.pop().as_ref()))

@@ -96,18 +96,17 @@ impl Session {
 
     fn is_unknown_removal(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
         // An unknown cluster that served routes refer to is treated like one of the bootstrap, and is not removed.
-        (open.foreign || self.is_of_forgotten_object(catalog, key))
+        self.has_unknown_owner(catalog, key, open)
             && self.channel(key.ty).can_remove(&key.name)
             && !self.protects(catalog, key)
             && !self.is_referred_to(catalog, key)
     }
 
-    /// Whether it may be from an object whose deletion finished while the proxy was away.
-    fn is_of_forgotten_object(&self, catalog: &Catalog, key: &Key) -> bool {
-        self.channel(key.ty)
-            .possible(&key.name)
-            .filter_map(|item| item.owner)
-            .any(|id| catalog.get(id).is_none())
+    /// Whether the proxy arrived with it in an unknown version, or from an object whose deletion finished meanwhile.
+    fn has_unknown_owner(&self, catalog: &Catalog, key: &Key, open: &Open) -> bool {
+        let mut owners =
+            self.channel(key.ty).possible_with(&key.name, Some(open)).filter_map(|item| item.owner);
+        open.foreign || owners.any(|id| catalog.get(id).is_none())
     }
 
     /// Says what keeps the resource on the proxy.
@@ -157,8 +156,7 @@ impl Session {
                 let is_unknown_table =
                     channel.ty == ResourceType::Routes && open.foreign && in_drain.any_cluster;
                 let is_left = || {
-                    (open.foreign || self.is_of_forgotten_object(catalog, &key))
-                        && self.is_in_drain(catalog, &in_drain, &key)
+                    self.has_unknown_owner(catalog, &key, open) && self.is_in_drain(catalog, &in_drain, &key)
                 };
                 if wanted.is_none() && (is_unknown_table || is_left()) {
                     unknown = unknown.max(Some(PendingRemoval::Draining));

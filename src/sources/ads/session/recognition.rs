@@ -98,9 +98,7 @@ impl Session {
         let mut names: BTreeMap<_, _> =
             present.iter().map(|(name, item)| (name.clone(), candidates(item))).collect();
         let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
-        let known = objects.flat_map(|object| {
-            object.history.retired().chain(object.history.entries().iter().map(|entry| &entry.revision))
-        });
+        let known = objects.flat_map(|object| object.history.revisions());
         let discarded = self.discarded(catalog).map(|it| &it.revision);
         for revision in discarded.chain(known.filter(|it| self.is_selected_by(it))) {
             let items =

@@ -131,7 +131,7 @@ impl Session {
             objects().filter(|(_, object)| object.gap.is_some()).map(|(id, _)| id).collect();
         let clusters = self.channel(ResourceType::Cluster);
         let was_left = |key: &Key| match clusters.held(&key.name) {
-            // Its removal has had its turn.
+            // Its object has converged or gone without the proxy dropping it.
             Some(held) => {
                 !clusters.is_guessed
                     && held.owner.and_then(|id| catalog.get(id)).is_none_or(CatalogEntry::has_converged)
@@ -178,8 +178,7 @@ impl Session {
     fn resume_drains(&mut self, catalog: &Catalog) {
         let objects = catalog.objects_for(&self.node.namespace).filter_map(|id| catalog.get(id));
         for object in objects.filter(|it| !it.has_converged() || it.history.retired().next().is_some()) {
-            let entries = object.history.entries().iter().map(|entry| &entry.revision);
-            let mut all = object.history.retired().chain(entries).peekable();
+            let mut all = object.history.revisions().peekable();
             while let Some(revision) = all.next() {
                 // A proxy that is held up may have taken the last one's listeners, and then gone back.
                 let last = (!object.is_held_up()).then_some(revision);

@@ -38,7 +38,10 @@ fn inline_route(target: usize) -> Front {
 }
 
 fn run(events: &[Event]) -> Model {
-    let mut model = Model::new([false; 3], false);
+    run_on(Model::new([false; 3], false), events)
+}
+
+fn run_on(mut model: Model, events: &[Event]) -> Model {
     for event in events {
         model.apply(event);
     }
@@ -126,11 +129,7 @@ fn tcp_proxy(target: usize) -> Front {
 /// In both protocols, with and without shared steps.
 fn check(events: &[Event]) {
     for (is_delta, is_audited) in [(false, false), (false, true), (true, false), (true, true)] {
-        let mut model = Model::new([is_delta; 3], is_audited);
-        for event in events {
-            model.apply(event);
-        }
-        model.finish();
+        run_on(Model::new([is_delta; 3], is_audited), events).finish();
     }
 }
 
