@@ -6,6 +6,7 @@
 mod census;
 mod configs;
 pub mod deletions;
+mod discarded;
 mod exclusivity;
 pub mod freshness;
 mod gateway;
@@ -34,7 +35,10 @@ pub use self::{
     last_good::{Kept, LastGoodUpdate},
     object_index::Record,
 };
-use self::{deletions::Deletions, grace::Graces, no_proxies::NoProxies, object_index::ObjectIndex};
+use self::{
+    deletions::Deletions, discarded::DiscardedConfigs, grace::Graces, no_proxies::NoProxies,
+    object_index::ObjectIndex,
+};
 use crate::{
     model::{
         object::{Kind, Meta, Name, SECRET},
@@ -81,6 +85,7 @@ pub struct Engine {
     objects: ObjectIndex,
     deletions: Deletions,
     graces: Graces,
+    discarded: DiscardedConfigs,
     no_proxies: NoProxies,
     /// With `--dir`: the errors of the files that do not parse and have no object.
     unreadable_files: Vec<String>,
@@ -109,6 +114,7 @@ impl Engine {
             objects: ObjectIndex::default(),
             deletions: Deletions::default(),
             graces: Graces::default(),
+            discarded: DiscardedConfigs::default(),
             no_proxies: NoProxies::default(),
             unreadable_files: Vec::new(),
             exclusivity: Exclusivity::default(),
@@ -259,6 +265,7 @@ impl Engine {
         self.review_exclusivity(now);
         self.review_deletions(now);
         self.end_graces(now);
+        self.expire_discarded(now);
         loop {
             self.hear_marks();
             self.ads.flush(&mut self.ledger, now);
@@ -308,12 +315,11 @@ impl Engine {
             RolloutEvent::Gone | RolloutEvent::Dropped => {
                 let meta = record.meta.clone();
                 self.reports.forget(&meta.uid);
-                self.ads.forget(id);
                 self.gateway_api.forget(id);
                 if let Some(replicas) = &mut self.replicas {
                     replicas.forget(id);
                 }
-                self.note_kept(id);
+                self.discard_config(id, &meta, now);
                 self.objects.remove(id);
                 self.deletions.end(&meta, event == RolloutEvent::Gone, self.objects.is_live(&meta.name), now);
             }
@@ -409,6 +415,7 @@ impl Engine {
             self.ledger.deadline(),
             self.ads.deadline(),
             self.graces.deadline(),
+            self.discarded.deadline(),
             self.no_proxies.deadline,
             self.reports.deadline(),
             self.gateway_api.deadline(),

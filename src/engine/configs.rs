@@ -36,10 +36,8 @@ impl Engine {
             && matches!(validated.generation, Generation::Valid(_))
             && (meta.status.reason_at(generation) == Some(Reason::UpToDate)
                 || kept.iter().any(|kept| kept.has_converged() && kept.generation == generation));
-        let (namespace, precedence) = (
-            meta.name.namespace.clone(),
-            Precedence { created: meta.created, name: meta.name.name.as_str().into() },
-        );
+        let (namespace, precedence) = (meta.name.namespace.clone(), Precedence::of(&meta));
+        self.discarded.cancel(&meta.uid);
 
         let id = self.observe(meta, now);
         if is_new {

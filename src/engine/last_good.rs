@@ -70,11 +70,17 @@ impl Engine {
             }
         }
         self.objects.mark_all_stale();
-        stored.keys().filter(|uid| self.objects.id_of(uid).is_none()).cloned().collect()
+        stored.keys().filter(|uid| !(self.knows(uid) || self.discarded.contains(uid))).cloned().collect()
     }
 
     /// Hands out the object's generations if they are not as they were last handed out.
     pub(super) fn note_kept(&mut self, id: ObjectId) {
+        if self.last_good_updates.is_some() {
+            self.hand_out(id, self.ads.kept(id));
+        }
+    }
+
+    pub(super) fn hand_out(&mut self, id: ObjectId, all: Vec<KeptGeneration>) {
         let Some(record) = self.objects.get(id).filter(|_| self.last_good_updates.is_some()) else { return };
         let replacement = record.deleted.then(|| self.objects.find(&record.meta.name)).flatten();
         let replacement = replacement.and_then(|replacement| {
@@ -86,7 +92,7 @@ impl Engine {
         }
 
         let mut generations: Vec<KeptGeneration> = Vec::new();
-        for kept in self.ads.kept(id) {
+        for kept in all {
             generations.retain(|earlier| earlier.revision.generation != kept.revision.generation);
             generations.push(kept);
         }

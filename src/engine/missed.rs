@@ -27,8 +27,10 @@ impl Engine {
             let record = self.objects.id_of(uid).and_then(|id| self.objects.get(id));
             match record {
                 Some(record) => stored.iter().any(|kept| record.has_missed(kept.generation)),
-                // Only a deleted object has nothing but draining generations.
-                None => !stored.is_empty() && stored.iter().all(|kept| kept.marks.draining),
+                None if self.discarded.contains(uid) && stored.iter().all(|kept| kept.marks.discarded) => {
+                    false
+                }
+                None => Marks::are_of_deleted_object(stored.iter().map(|kept| kept.marks)),
             }
         };
         stored.iter().filter(has_missed).map(|(uid, _)| uid.clone()).collect()
@@ -38,12 +40,14 @@ impl Engine {
         self.objects.id_of(uid).is_some()
     }
 
-    /// Takes in an object that was created and deleted unseen. It is never served, so it gets no grace period.
+    /// Takes in an object that another server or an earlier run has stopped serving. It gets no grace period, and passes
+    /// nothing on to an object of the same name.
     pub fn recall_deleted(&mut self, meta: Meta, validated: Validated, past: Past, now: Instant) {
-        let uid = meta.uid.clone();
+        let (uid, generation) = (meta.uid.clone(), meta.generation);
         self.put_config(meta, validated, past, now);
         if let Some(id) = self.objects.id_of(&uid) {
             self.mark_deleted(id);
+            self.ads.put(&mut self.ledger, id, generation, None);
             self.stop_serving(id);
         }
     }

@@ -111,9 +111,11 @@ impl Ledger {
         self.update(object, |entry, registry| entry.restart(generation, phase, registry));
     }
 
-    /// Keeps a deleted object for proxies that are away, as if one had left while it blocked the deletion. `None` ends that.
-    pub fn block_deletion(&mut self, object: ObjectId, cause: Option<Arc<str>>) {
-        self.update(object, |entry, _| entry.block_deletion(cause));
+    /// Keeps a deleted object for proxies that have yet to connect. `None` ends that.
+    pub fn block_deletion(&mut self, object: ObjectId, cause: Option<&Arc<str>>) {
+        if self.entries.get(&object).is_some_and(|entry| entry.needed.as_ref() != cause) {
+            self.update(object, |entry, _| entry.needed = cause.cloned());
+        }
     }
 
     /// Changes what is said to be served in place of an invalid generation.

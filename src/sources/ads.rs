@@ -11,6 +11,7 @@ mod history;
 mod item;
 mod kept;
 mod marks;
+mod named_deletions;
 mod referents;
 pub mod request;
 mod resolver;
@@ -43,6 +44,7 @@ use self::{
     catalog::{Catalog, CatalogEntry},
     cut_off::CutOff,
     marks::Served,
+    named_deletions::NamedDeletions,
     retirement::Retirement,
     streams::Streams,
 };
@@ -104,8 +106,7 @@ pub struct Server {
     served_before: BTreeMap<ObjectId, Served>,
     /// Objects whose latest generation may be waiting for a proxy that its selector matches.
     unselected: BTreeSet<ObjectId>,
-    /// Deleted objects with a cluster that another object's served resource names.
-    named_deletions: BTreeSet<ObjectId>,
+    named_deletions: NamedDeletions,
     retirement: Retirement,
     /// Counts edits, to tell which object had a name first.
     stamp: u64,
@@ -128,7 +129,7 @@ impl Server {
             proven: ahash::HashSet::default(),
             served_before: BTreeMap::new(),
             unselected: BTreeSet::new(),
-            named_deletions: BTreeSet::new(),
+            named_deletions: NamedDeletions::new(),
             retirement: Retirement::default(),
             stamp: edits::FIRST_STAMP,
             is_loaded: false,
@@ -170,7 +171,12 @@ impl Server {
 
     /// Exactly the generations to store, oldest first. Of several with one number, only the last is stored.
     pub fn kept(&self, id: ObjectId) -> Vec<KeptGeneration> {
-        self.catalog.get(id).map(|object| object.history.kept(&object.latest)).unwrap_or_default()
+        let Some(object) = self.catalog.get(id) else { return Vec::new() };
+        let mut kept = object.history.kept(&object.latest);
+        if let Some(newest) = kept.last_mut() {
+            newest.marks.after_gap = object.gap.is_some();
+        }
+        kept
     }
 
     /// Whether an object that reaches this namespace has the resource.
@@ -182,7 +188,7 @@ impl Server {
     pub fn flush(&mut self, ledger: &mut Ledger, now: Instant) {
         self.review_changes(now);
         self.review_marks();
-        self.review_deletions(ledger);
+        self.find_named_deletions(ledger);
         let changed = mem::take(&mut self.changed);
         let resolved = self.catalog.resolve(now);
         self.reconsider(&changed);
@@ -196,6 +202,7 @@ impl Server {
         }
         self.fire_timers(ledger, now);
         self.report(ledger, now);
+        self.block_named_deletions(ledger);
         self.recount_secrets(ledger);
         self.review_marks();
         self.streams.cache.tick(now);

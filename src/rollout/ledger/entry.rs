@@ -49,6 +49,8 @@ pub(super) struct Entry {
     /// Why a proxy that is away could not drop this deleted object. It may return, and in state-of-the-world it then
     /// keeps only the clusters that it is sent.
     pub(super) left_blocked: Option<LeftBlocked>,
+    /// Why proxies that have yet to connect will need this deleted object.
+    pub(super) needed: Option<Arc<str>>,
 }
 
 pub(super) struct LeftBlocked {
@@ -79,6 +81,7 @@ impl Entry {
             timed: BitSet::default(),
             new_acks: 0,
             left_blocked: None,
+            needed: None,
         }
     }
 
@@ -176,13 +179,9 @@ impl Entry {
         if let (Phase::Deleted, Source::Ads, Some(AckState::Blocked(cause))) =
             (self.phase, self.source, self.ack_state(stream))
         {
-            self.block_deletion(Some(cause));
+            self.left_blocked = Some(LeftBlocked { cause, until: None });
         }
         self.record(stream, None, proxy);
-    }
-
-    pub(super) fn block_deletion(&mut self, cause: Option<Arc<str>>) {
-        self.left_blocked = cause.map(|cause| LeftBlocked { cause, until: None });
     }
 
     /// Starts to count a newcomer that has taken too long. Returns false if it counted already.
@@ -285,6 +284,7 @@ impl Entry {
             && self.uncertainty().is_none()
             && self.streams.all.is_empty()
             && self.left_blocked.is_none()
+            && self.needed.is_none()
     }
 
     pub(super) fn rollout(&self, registry: &ProxyRegistry, names: usize) -> Rollout {
@@ -335,7 +335,7 @@ impl Entry {
                 .into_iter()
                 .map(|(proxy, error)| Rejection { proxy: proxy.to_owned(), error: error.to_string() })
                 .collect(),
-            blocked: blocked.cloned(),
+            blocked: blocked.or(self.needed.as_ref()).cloned(),
         }
     }
 }

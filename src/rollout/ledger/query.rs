@@ -99,6 +99,12 @@ impl Ledger {
         self.entries.get(&object).map_or(0, super::Entry::draining)
     }
 
+    /// Whether every stream that the object concerns is still pending. That is also so if it concerns none.
+    pub fn has_no_answer(&self, object: ObjectId) -> bool {
+        let streams = self.entries.get(&object).map(|entry| &entry.streams);
+        streams.is_none_or(|streams| streams.acked.is_empty() && streams.problems.is_empty())
+    }
+
     /// The proxies that a user may mean by `namespace/id`, istioctl's `id.namespace`, or `id`. A bare `id` is
     /// looked for in `namespace`, or with `None` in all namespaces.
     pub fn proxies_called(&self, word: &str, namespace: Option<&str>) -> Vec<Arc<str>> {

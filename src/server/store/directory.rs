@@ -19,6 +19,7 @@ use self::{
     state::{Fleet, Recalled, State},
 };
 pub use self::{state::Location, state_writer::StateWriter};
+use super::Stored;
 use crate::{logging::Outage, server::shared_engine::SharedEngine, validation::envoy::Schema};
 
 /// How often to look for changes that bring no event, as behind a symlink or on a network mount.
@@ -77,6 +78,7 @@ impl Directory {
     ) -> anyhow::Result<(Self, Option<StateWriter>)> {
         check_root(root)?;
         let Persistence { state, recalled: Recalled { fleet, index, revisions, deletions } } = persistence;
+        let (deleted, revisions): (Vec<_>, _) = revisions.into_iter().partition(Stored::was_deleted);
         let state_writer = state.clone().map(|state| StateWriter { shared: shared.clone(), state, fleet });
         let root = std::path::absolute(root)?;
         let mut directory = Self {
@@ -90,6 +92,9 @@ impl Directory {
         let (update, _) = directory.read(true).await?;
         directory.shared.update(|engine, now| {
             engine.ads_mut().set_has_all_services();
+            for stored in deleted {
+                stored.recall(engine, now);
+            }
             update.apply(engine, now);
             for namespace in engine.ads().settings().secret_namespaces.clone() {
                 engine.ads_mut().set_secrets_listed(&namespace, Ok(()));

@@ -50,13 +50,22 @@ impl Stored {
         content.into()
     }
 
-    /// Gives the engine an object that [`Engine::missed`] has named.
+    /// Whether the object was deleted, and past its grace period, when it was stored.
+    pub fn was_deleted(&self) -> bool {
+        Marks::are_of_deleted_object(self.generations.iter().map(|(_, marks)| *marks))
+    }
+
+    /// Gives the engine an object that was deleted, or that [`Engine::missed`] has named.
     pub fn recall(self, engine: &mut Engine, now: Instant) {
         if engine.knows(&self.uid) {
             return engine.recall_missed(&self.uid, self.generations);
         }
         let (meta, validated, past) = self.into_object();
-        engine.recall_deleted(meta, validated, past, now);
+        if past.generations.iter().all(|(_, marks)| marks.discarded) {
+            engine.recall_discarded(&meta, past, now);
+        } else {
+            engine.recall_deleted(meta, validated, past, now);
+        }
     }
 
     pub fn into_past(self) -> Past {

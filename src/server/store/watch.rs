@@ -67,6 +67,8 @@ enum Edit {
     Generation(Meta, Box<Validated>, Past),
     Metadata(Meta),
     Delete(String),
+    /// An object that the last run had stopped serving.
+    Recall(Stored),
     /// What follows is from a new list.
     List,
 }
@@ -187,13 +189,16 @@ impl Watch {
                 self.is_listing = false;
                 // What is stored and not listed was deleted while this server was down. Proxies may still hold it.
                 let stored = self.persisted.iter_mut().flat_map(|persisted| persisted.revisions.drain());
-                let mut gone: Vec<_> = stored.map(|(_, stored)| stored.into_object()).collect();
-                gone.sort_by_key(|(meta, ..)| meta.created);
+                let mut stored: Vec<_> = stored.map(|(_, stored)| stored).collect();
+                stored.sort_by_key(|stored| stored.created);
+                let deleted: Vec<_> =
+                    stored.extract_if(.., |it| it.was_deleted()).map(Edit::Recall).collect();
+                let gone: Vec<_> = stored.into_iter().map(Stored::into_object).collect();
                 self.known.extend(gone.iter().map(|(meta, ..)| (meta.uid.clone(), Known::from(meta))));
                 // They go first, since the last object to arrive under a name is the one that has it.
                 let gone =
                     gone.into_iter().map(|(meta, it, past)| Edit::Generation(meta, Box::new(it), past));
-                self.edits.splice(..0, gone);
+                self.edits.splice(..0, deleted.into_iter().chain(gone));
                 self.vanished.extend(self.known.keys().filter(|uid| !listed.contains(*uid)).cloned());
             }
         }
@@ -310,6 +315,7 @@ impl Watch {
                     }
                     Edit::Metadata(meta) => _ = engine.observe(meta, now),
                     Edit::Delete(uid) => engine.delete_config(&uid),
+                    Edit::Recall(stored) => stored.recall(engine, now),
                     Edit::List => engine.start_listing(&XDS_CONFIG),
                 }
             }

@@ -16,7 +16,10 @@ use super::{
     sharing::Selectors,
     superseded::Superseded,
 };
-use crate::{model::resource::Key, rollout::ledger::ObjectId};
+use crate::{
+    model::{object::Meta, resource::Key},
+    rollout::ledger::ObjectId,
+};
 
 /// Breaks the tie when objects of one namespace start to define the same resource name at once. The lowest wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +27,12 @@ pub struct Precedence {
     /// Seconds, on any scale that all objects share.
     pub created: i64,
     pub name: Arc<str>,
+}
+
+impl Precedence {
+    pub fn of(meta: &Meta) -> Self {
+        Self { created: meta.created, name: meta.name.name.as_str().into() }
+    }
 }
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc, time::Instant};
 
 use super::{
-    Marks, Past, Precedence, Revision, Server,
+    KeptGeneration, Marks, Past, Precedence, Revision, Server,
     catalog::{CatalogEntry, Gap, Latest},
     history::History,
 };
@@ -23,6 +23,10 @@ fn stored_stamp(marks: Marks) -> u64 {
     u64::from(!marks.converged && (marks.held_up || !marks.accepted))
 }
 
+fn shows_gap(generations: &[(Content, Marks)]) -> bool {
+    generations.iter().any(|(_, marks)| marks.after_gap)
+}
+
 fn recall(history: &mut History, id: ObjectId, generations: Vec<(Content, Marks)>) {
     for (content, marks) in generations {
         let earlier = history.entries().last().map(|entry| &*entry.revision);
@@ -33,14 +37,14 @@ fn recall(history: &mut History, id: ObjectId, generations: Vec<(Content, Marks)
 impl Server {
     /// Adds an object with nothing to serve yet.
     pub fn add(&mut self, id: ObjectId, namespace: &str, precedence: Precedence, past: Past) {
-        let mut history = History::default();
+        let (mut history, has_gap) = (History::default(), shows_gap(&past.generations));
         recall(&mut history, id, past.generations);
         let object = CatalogEntry {
             namespace: namespace.into(),
             precedence,
             generation: 0,
             latest: Latest::Deleted,
-            gap: history.skips_generations().then(Gap::default),
+            gap: (has_gap || history.skips_generations()).then(Gap::default),
             history,
             superseded: None,
             past_unknown: past.unknown,
@@ -56,6 +60,9 @@ impl Server {
         self.catalog.update(id, |object| {
             generations.retain(|(content, _)| content.generation > object.generation);
             object.latest = Latest::Deleted;
+            if shows_gap(&generations) {
+                object.gap = Some(Gap::default());
+            }
             recall(&mut object.history, id, generations);
         });
     }
@@ -207,31 +214,14 @@ impl Server {
         self.marked.insert(id);
     }
 
-    /// Drops a deleted object that no proxy holds any more.
-    pub fn forget(&mut self, id: ObjectId) {
+    /// Drops a deleted object that no proxy holds any more. Returns the generations to store for one more drain time.
+    pub fn forget(&mut self, id: ObjectId) -> Vec<KeptGeneration> {
+        let mut kept = if self.catalog.is_linked_to_others(id) { self.kept(id) } else { Vec::new() };
+        kept.iter_mut().for_each(|kept| kept.marks.discarded = true);
         self.catalog.forget(id);
         self.unselected.remove(&id);
-    }
-
-    /// Blocks the deletions that would take a cluster from a route whose proxies are all away. Proxies that are connected
-    /// report that themselves.
-    pub(super) fn review_deletions(&mut self, ledger: &mut Ledger) {
-        if self.changed.is_empty() {
-            return;
-        }
-        for id in self.named_deletions.extract_if(.., |id| self.catalog.naming_deleted(*id).is_empty()) {
-            ledger.block_deletion(id, None);
-        }
-        for &id in &self.changed {
-            let naming = self.catalog.naming_deleted(id);
-            self.named_deletions.extend((!naming.is_empty()).then_some(id));
-            let away = naming.into_iter().filter(|(other, ..)| !self.selects_connected_proxy(*other));
-            if let Some((other, key, cluster)) = away.min() {
-                let other = self.catalog.describe(other);
-                let cause = format!("{key} of {other} names {cluster}, and its proxies are not connected.");
-                ledger.block_deletion(id, Some(cause.into()));
-            }
-        }
+        self.named_deletions.remove(&id);
+        kept
     }
 
     /// Finishes the changed objects' updates with the parts that need the time or the streams.

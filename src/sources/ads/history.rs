@@ -85,7 +85,7 @@ impl History {
     fn note_successor(&mut self, at: usize) {
         let Some([before, next]) = self.entries.get_mut(at..=at + 1) else { return };
         let (old, new) = (&before.revision, &next.revision);
-        before.drains = replaces_listener(old, new);
+        before.drains = replaces_listener(old, Some(new));
         before.has_dropped = before.drains
             || old.selector != new.selector
             || old.dropped_by(new).any(|item| item.key().ty.can_be_named());
@@ -168,31 +168,34 @@ impl History {
     /// The positions of the entries that a restart needs: the last good one and the one before it, the converged one,
     /// later ones that some proxy runs, and any with dropped or added resources that others may refer to.
     fn to_keep(&self) -> BTreeSet<usize> {
-        let Some(good) = self.good_position() else { return BTreeSet::new() };
+        let good = self.good_position();
         // Proxies that rejected a generation still have the resources of the one before it.
         let has_dropped = |at: usize| {
             let mut rejected = self.entries[at + 1..].iter().take_while(|next| next.is_held_up());
             self.entries[at].has_dropped || rejected.any(|next| next.has_dropped)
         };
-        // Proxies take the clusters of a generation before they are held up by its listeners or routes.
-        let adds_cluster = |entry: &Entry| {
-            let mut added = entry.revision.dropped_by(&self.entries[good].revision);
-            entry.is_held_up() && added.any(|item| item.key().ty == ResourceType::Cluster)
+        // Proxies take the clusters and listeners of a generation before something else in it holds them up.
+        let is_taken_in_part = |entry: &Entry| {
+            let (own, good) = (&entry.revision, good.map(|good| &*self.entries[good].revision));
+            let is_added = |item: &Arc<Item>| good.is_none_or(|good| good.get(item.key()).is_none());
+            entry.is_held_up()
+                && (own.items.iter().any(|item| item.key().ty == ResourceType::Cluster && is_added(item))
+                    || replaces_listener(own, good))
         };
         // A proxy that is away may yet reject the last good one.
-        let before_good = self.entries[..good].iter().rposition(|entry| entry.accepted);
+        let before_good = self.entries[..good.unwrap_or(0)].iter().rposition(|entry| entry.accepted);
         let is_needed = |(at, entry): &(usize, &Entry)| {
-            (*at > good && entry.accepted)
+            (Some(*at) > good && entry.accepted)
                 || Some(*at) == before_good
-                || (*at != good
-                    && if entry.may_be_running() { has_dropped(*at) } else { adds_cluster(entry) })
+                || (Some(*at) != good
+                    && if entry.may_be_running() { has_dropped(*at) } else { is_taken_in_part(entry) })
         };
         let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
-        let room = MAX_KEPT - 3 - self.retired.len();
-        others.take(room).chain([good]).chain(self.entries[0].converged.then_some(0)).collect()
+        let converged = self.entries.first().filter(|first| first.converged).map(|_| 0);
+        others.take(MAX_KEPT - 3 - self.retired.len()).chain(good).chain(converged).collect()
     }
 
-    /// What to store, oldest first. A deleted object's clusters may be draining too.
+    /// What to store, oldest first. All generations of a deleted object count as draining.
     pub(super) fn kept(&self, latest: &Latest) -> Vec<KeptGeneration> {
         let is_deleted = matches!(latest, Latest::Deleted);
         // Proxies may be about to ACK the last entry, which the object itself no longer has.
@@ -203,15 +206,15 @@ impl History {
         let retired = self.retired.iter().map(Retired::to_kept);
         let entries = positions.into_iter().map(|at| &self.entries[at]).map(|entry| KeptGeneration {
             revision: entry.revision.clone(),
-            marks: Marks { draining: is_deleted && self.may_drain, ..entry.marks() },
+            marks: Marks { draining: is_deleted, ..entry.marks() },
         });
         retired.chain(entries).collect()
     }
 }
 
-fn replaces_listener(before: &Revision, next: &Revision) -> bool {
+fn replaces_listener(before: &Revision, next: Option<&Revision>) -> bool {
     // A changed selector can take every listener from a proxy.
-    let next = Some(next).filter(|next| next.selector == before.selector);
+    let next = next.filter(|next| next.selector == before.selector);
     before.beyond(next).filter(|item| item.key().ty.drains()).any(|old| {
         let new = next.and_then(|next| next.get(old.key()));
         old.references().iter().any(|key| !new.is_some_and(|new| new.refers_to(key)))

@@ -15,13 +15,29 @@ pub struct Marks {
     pub accepted: bool,
     /// Some proxy rejected it, or cannot take it.
     pub held_up: bool,
-    /// It is kept only because draining listeners may still use its clusters.
+    /// It is no longer served, and is kept because listeners may be draining or proxies may still use its clusters.
     pub draining: bool,
+    /// Proxies may run or drain earlier generations that are not stored.
+    pub after_gap: bool,
+    /// Its object's deletion has finished.
+    pub discarded: bool,
 }
 
 impl Marks {
     /// The marks of a generation that every proxy accepted.
-    pub const CONVERGED: Self = Self { converged: true, accepted: true, held_up: false, draining: false };
+    pub const CONVERGED: Self = Self {
+        converged: true,
+        accepted: true,
+        held_up: false,
+        draining: false,
+        after_gap: false,
+        discarded: false,
+    };
+
+    /// Whether an object with these stored generations was deleted, and past its grace period.
+    pub fn are_of_deleted_object(all: impl IntoIterator<Item = Self>) -> bool {
+        all.into_iter().map(|marks| marks.draining).min() == Some(true)
+    }
 }
 
 /// Stands for whichever replica leads, as the source of a [`Mark`].

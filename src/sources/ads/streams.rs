@@ -12,7 +12,6 @@ use kube::core::SelectorExt;
 
 use super::{
     ResourceStatus, Response, Revision, SOURCE, Server,
-    catalog::CatalogEntry,
     freshness::Freshness,
     request::{Node, Request, StreamError},
     session::{Session, SessionCache},
@@ -309,12 +308,6 @@ impl Server {
         self.serving(id).is_some_and(|revision| {
             revision.selector.selects_all() || self.selected_streams(id, revision).next().is_some()
         })
-    }
-
-    /// Whether the generation that the object serves selects a stream that is open.
-    pub(super) fn selects_connected_proxy(&self, id: ObjectId) -> bool {
-        let serving = self.catalog.get(id).and_then(CatalogEntry::serving);
-        serving.is_some_and(|revision| self.selected_streams(id, revision).any(|stream| self.is_open(stream)))
     }
 
     /// The streams, open or closed, that this generation of the object selects.

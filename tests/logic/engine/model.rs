@@ -185,6 +185,10 @@ impl Model {
             if !generations.is_empty() && self.world.objects.values().all(|meta| meta.uid != *uid) {
                 let generations = generations.iter().map(KeptGeneration::to_past).collect();
                 let stored = Stored { name: name.clone(), uid: uid.clone(), created: *created, generations };
+                if stored.was_deleted() {
+                    stored.recall(engine, now);
+                    continue;
+                }
                 let (meta, validated, past) = stored.into_object();
                 engine.put_config(meta, validated, past, now);
                 engine.delete_config(uid);

@@ -38,6 +38,8 @@ const CONVERGED_LABEL: &str = "rollcall.dev/converged";
 const ACCEPTED_LABEL: &str = "rollcall.dev/accepted";
 const HELD_UP_LABEL: &str = "rollcall.dev/held-up";
 const DRAINING_LABEL: &str = "rollcall.dev/draining";
+const AFTER_GAP_LABEL: &str = "rollcall.dev/after-gap";
+const DISCARDED_LABEL: &str = "rollcall.dev/discarded";
 const SPEC_DIGEST_ANNOTATION: &str = "rollcall.dev/spec-digest";
 const ORDER_ANNOTATION: &str = "rollcall.dev/order";
 const PARTS_ANNOTATION: &str = "rollcall.dev/parts";
@@ -112,6 +114,8 @@ pub fn outline(metadata: &ObjectMeta) -> Option<Outline> {
         accepted: label(ACCEPTED_LABEL).unwrap_or(true),
         held_up: label(HELD_UP_LABEL).unwrap_or(false),
         draining: label(DRAINING_LABEL).unwrap_or(false),
+        after_gap: label(AFTER_GAP_LABEL).unwrap_or(false),
+        discarded: label(DISCARDED_LABEL).unwrap_or(false),
     };
     let spec_digest = annotation(SPEC_DIGEST_ANNOTATION).map(|it| Digest::parse(it)).unwrap_or_default();
     Some(Outline {
@@ -126,12 +130,14 @@ pub fn outline(metadata: &ObjectMeta) -> Option<Outline> {
 }
 
 fn mark_labels(marks: Marks) -> BTreeMap<String, String> {
-    let Marks { converged, accepted, held_up, draining } = marks;
+    let Marks { converged, accepted, held_up, draining, after_gap, discarded } = marks;
     let labels = [
         (CONVERGED_LABEL, converged),
         (ACCEPTED_LABEL, accepted),
         (HELD_UP_LABEL, held_up),
         (DRAINING_LABEL, draining),
+        (AFTER_GAP_LABEL, after_gap),
+        (DISCARDED_LABEL, discarded),
     ];
     labels.map(|(key, is_set)| (key.to_owned(), is_set.to_string())).into()
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use super::Catalog;
+use kube::core::Selector;
+
+use super::{Catalog, Scope};
 use crate::{
     model::resource::{Key, ResourceType},
     rollout::ledger::ObjectId,
@@ -30,26 +32,60 @@ impl Catalog {
         in_use.map(|revision| revision.serial).collect()
     }
 
+    /// Whether a generation of this deleted object has a listener that names another object's cluster, or a cluster that
+    /// some generation of another object names.
+    pub(in crate::sources::ads) fn is_linked_to_others(&self, id: ObjectId) -> bool {
+        let Some(object) = self.get(id) else { return false };
+        let items = || object.history.revisions().flat_map(|revision| &revision.items);
+        let mut named = items().filter(|item| item.key().ty.drains()).flat_map(|item| item.references());
+        if named.any(|key| key.ty == ResourceType::Cluster && self.supplies(&object.namespace, key)) {
+            return true;
+        }
+        let clusters: BTreeSet<_> =
+            items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster).collect();
+        let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
+        self.scopes_sharing_proxies(&object.namespace).filter(|_| !clusters.is_empty()).any(|scope| {
+            let mut referrers = clusters.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
+            // Retired generations are not in the index.
+            let others = scope.objects.iter().filter(|other| is_live(other));
+            let retired = others.flat_map(|other| self.objects[other].history.retired());
+            referrers.any(|(other, _)| is_live(other))
+                || retired
+                    .flat_map(|it| &it.items)
+                    .flat_map(|it| it.references())
+                    .any(|key| clusters.contains(key))
+        })
+    }
+
+    /// The scopes whose objects can reach the same proxy as an object of this namespace.
+    fn scopes_sharing_proxies(&self, namespace: &str) -> impl Iterator<Item = &Scope> + use<'_> {
+        let root = self.scopes.get(&self.root).filter(|_| namespace != &*self.root);
+        self.reached_scopes(namespace).chain(root)
+    }
+
     /// The served resources of other objects that name a cluster which only this deleted object had: each as its object,
     /// its key, and the cluster.
     pub(in crate::sources::ads) fn naming_deleted(&self, id: ObjectId) -> Vec<(ObjectId, &Key, &Key)> {
-        let Some(object) = self.get(id).filter(|_| self.is_deleted(id)) else { return Vec::new() };
+        let Some(object) = self.get(id).filter(|object| object.is_deleted()) else { return Vec::new() };
         let clusters =
             object.history.items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster);
         let referrers = clusters.flat_map(|cluster| {
-            // A route of the root namespace may name a cluster of any other.
-            let root = self.scopes.get(&self.root).filter(|_| object.namespace != self.root);
-            let all = self
-                .reached_scopes(&object.namespace)
-                .chain(root)
-                .filter_map(|scope| scope.referrers.get(cluster));
+            let scopes = self.scopes_sharing_proxies(&object.namespace);
+            let all = scopes.filter_map(|scope| scope.referrers.get(cluster));
             all.flatten().map(move |(other, key)| (*other, key, cluster))
         });
+        let own = object.history.entries().last().map(|entry| &entry.revision.selector);
         let is_served = |(other, key, cluster): &(ObjectId, &Key, &Key)| {
             let other = &self.objects[other];
-            other.serving().and_then(|it| it.get(key)).is_some_and(|item| item.refers_to(cluster))
-                && !self.supplies(&other.namespace, cluster)
-                && !self.supplies(&object.namespace, cluster)
+            let Some(served) = other.serving() else { return false };
+            // With any other selector, it may miss the proxies that need the cluster.
+            let covers = |it: &Selector| it.selects_all() || *it == served.selector || Some(it) == own;
+            let mut suppliers = [&other.namespace, &object.namespace]
+                .into_iter()
+                .flat_map(|namespace| self.claimants(namespace, cluster))
+                .filter_map(|id| self.objects[&id].serving());
+            served.get(key).is_some_and(|item| item.refers_to(cluster))
+                && !suppliers.any(|it| it.get(cluster).is_some() && covers(&it.selector))
         };
         referrers.filter(is_served).collect()
     }

@@ -68,7 +68,7 @@ impl Entry {
             converged: self.converged,
             accepted: self.accepted,
             held_up: self.is_held_up(),
-            draining: false,
+            ..Marks::default()
         }
     }
 

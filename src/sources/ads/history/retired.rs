@@ -27,7 +27,7 @@ impl Retired {
 
     pub(super) fn to_kept(&self) -> KeptGeneration {
         let accepted = self.may_be_running;
-        let marks = Marks { accepted, held_up: !accepted, draining: true, converged: false };
+        let marks = Marks { accepted, held_up: !accepted, draining: true, ..Marks::default() };
         KeptGeneration { revision: self.revision.clone(), marks }
     }
 
@@ -64,7 +64,7 @@ impl History {
         for old in older.into_iter().rev().filter(|old| !old.selects_nobody) {
             let is_used = has_lost_cluster(&old) || old.drains;
             // The proxies that rejected a generation have the one before it.
-            let is_left = was_refused && replaces_listener(&old.revision, &converged);
+            let is_left = was_refused && replaces_listener(&old.revision, Some(&converged));
             was_refused = old.is_held_up();
             if is_used || is_left || is_left_behind {
                 is_left_behind &= old.is_held_up();

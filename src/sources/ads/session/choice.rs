@@ -174,11 +174,14 @@ impl Session {
         })
     }
 
-    /// What the proxy has or is getting under this name, even from a response that it rejected for another's sake.
+    /// What the proxy may have or is getting under this name, even from a response that it rejected for another's sake.
     fn latest_version(&self, key: &Key) -> Option<&Arc<Item>> {
         let channel = self.channel(key.ty);
-        let applied =
-            || channel.open.get(&key.name)?.applied.as_ref().filter(|it| !self.rejections.withholds(it));
+        let applied = || {
+            let open = channel.open.get(&key.name)?;
+            let maybe = open.maybe.last().filter(|_| key.ty == ResourceType::Cluster);
+            open.applied.as_ref().or(maybe).filter(|it| !self.rejections.withholds(it))
+        };
         channel.latest(&key.name).filter(|held| !held.stand_in).or_else(applied)
     }
 
@@ -190,7 +193,10 @@ impl Session {
         };
         let versions =
             catalog.claimants(&self.node.namespace, key).filter(|id| !is_outdated(*id)).filter_map(|id| {
-                let present = self.choices.chosen.get(&id).or_else(|| self.offered(catalog, id));
+                let (chosen, offered) = (self.choices.chosen.get(&id), self.offered(catalog, id));
+                // The proxy may have taken it from a generation that it never answered for.
+                let present =
+                    if self.has_some_version(key) { offered.or(chosen) } else { chosen.or(offered) };
                 let earlier = catalog.get(id)?.history.before(present).iter().rev();
                 let mut earlier =
                     earlier.filter(|entry| entry.may_be_running() && self.is_selected_by(&entry.revision));

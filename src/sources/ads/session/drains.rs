@@ -74,12 +74,6 @@ impl Drains {
         self.uses.retain(|used, _| !matches!(&used.of, Used::Resource(it) if it == key));
     }
 
-    /// Takes over from the proxy's last stream.
-    pub(super) fn succeed(&mut self, earlier: &Self) {
-        self.clone_from(earlier);
-        self.inherited = earlier.uses.keys().cloned().collect();
-    }
-
     /// Sets the end time of the uses that have started since the last call.
     pub(super) fn set_ends(&mut self, now: Instant) {
         self.ends.retain(|used, _| self.uses.contains_key(used));
@@ -118,6 +112,15 @@ pub(super) struct InDrain {
 }
 
 impl Session {
+    /// Takes over the drains of the proxy's last stream.
+    pub(super) fn inherit_drains(&mut self, earlier: &Self) {
+        self.drains.clone_from(&earlier.drains);
+        // A proxy that had only draining listeners arrives with no config, whether or not it has restarted.
+        let has_nothing = earlier.is_introduced()
+            && earlier.channels.iter().all(|channel| channel.all_held().next().is_none());
+        self.drains.inherited = earlier.drains.uses.keys().filter(|_| !has_nothing).cloned().collect();
+    }
+
     /// Notes that the listener `old` was replaced by `new`, or removed.
     pub(super) fn start_drain(&mut self, old: &Item, new: Option<&Item>) {
         if !(self.node.is_envoy && old.key().ty.drains()) {

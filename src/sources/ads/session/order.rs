@@ -162,7 +162,11 @@ impl Session {
                 && self.channel(key.ty).acked_version.is_some()
         };
         let follows_listeners = || earlier(Listener) && !self.is_unused(key) && !is_awaited();
-        ROUTING.contains(&key.ty) && self.held(key).is_some() && (earlier(Cluster) || follows_listeners())
+        // The first listeners cannot wait, because a proxy takes them as the whole set.
+        let is_added = key.ty == Listener && self.channel(Listener).acked_version.is_some();
+        ROUTING.contains(&key.ty)
+            && (self.held(key).is_some() || is_added)
+            && (earlier(Cluster) || follows_listeners())
     }
 
     /// Whether the proxy has a route table or an extension config that none of its present listeners uses.

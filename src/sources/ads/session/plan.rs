@@ -145,6 +145,8 @@ impl Session {
         // Envoy applies the removals of a response that it rejects, so they travel apart from additions.
         let additions: Vec<_> =
             plan.changes.values().flatten().filter(|item| !channel.has(item)).cloned().collect();
+        let open = channel.open.values().filter(|_| ty == ResourceType::Listener);
+        let applied: Vec<_> = open.filter_map(|open| open.applied.clone()).collect();
         for key in unwanted {
             let open = &channel.open[&key.name];
             let displaced = |by: &[Arc<Item>]| {
@@ -157,7 +159,10 @@ impl Session {
             {
                 plan.omits_protected = true;
                 false
-            } else if displaced(&additions) || (self.held(&key).is_none() && ty == ResourceType::Listener) {
+            } else if displaced(&additions)
+                || displaced(&applied)
+                || (self.held(&key).is_none() && ty == ResourceType::Listener)
+            {
                 // A listener must free its address first.
                 true
             } else if self.held(&key).is_none() && !open.foreign {

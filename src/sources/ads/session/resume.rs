@@ -6,7 +6,7 @@ use super::{Session, drains::Used, recognition::Running};
 use crate::{
     model::resource::{Key, Protocol, ResourceType},
     sources::ads::{
-        catalog::{Catalog, CatalogEntry},
+        catalog::Catalog,
         channel::Channel,
         item::{Item, Revision, same},
         request::Interest,
@@ -21,7 +21,7 @@ impl Session {
                 || (earlier.startup.was_interrupted && !earlier.is_introduced());
         self.rejections.succeed(&earlier.rejections);
         self.choices.succeed(&earlier.choices);
-        self.drains.succeed(&earlier.drains);
+        self.inherit_drains(earlier);
     }
 
     /// Notes that the proxy has arrived with config.
@@ -42,6 +42,10 @@ impl Session {
     ) -> Vec<Arc<str>> {
         let declares = interest.declares_config();
         let is_as_before = earlier.is_some_and(|earlier| is_declared_by(earlier, interest));
+        // The last stream may have been another proxy's, with the same name and other draining listeners.
+        if declares {
+            self.resume_drains(catalog);
+        }
         let mut running = match earlier {
             Some(earlier) if is_as_before => {
                 // If something is due, the proxy may have had that elsewhere, and later edits that undid it.
@@ -54,10 +58,7 @@ impl Session {
                     is_expected: !earlier.open.keys().any(is_due),
                 }
             }
-            _ if declares => {
-                self.resume_drains(catalog);
-                self.recognize(catalog, ty, interest, earlier)
-            }
+            _ if declares => self.recognize(catalog, ty, interest, earlier),
             // A delta proxy whose listeners were all removed elsewhere declares nothing.
             _ => {
                 let is_resumed = self.startup.resumed && self.protocol == Protocol::Delta;
@@ -114,7 +115,7 @@ impl Session {
         if ty == ResourceType::Routes {
             self.resume_table_drains(catalog, &foreign);
         }
-        if ty == ResourceType::Cluster && declares && !is_as_before {
+        if ty == ResourceType::Cluster && declares {
             self.resume_cluster_drains(catalog);
         }
         names
@@ -131,10 +132,15 @@ impl Session {
             objects().filter(|(_, object)| object.gap.is_some()).map(|(id, _)| id).collect();
         let clusters = self.channel(ResourceType::Cluster);
         let was_left = |key: &Key| match clusters.held(&key.name) {
-            // Its object has converged or gone without the proxy dropping it.
+            // Its object has converged without it, or has gone.
             Some(held) => {
                 !clusters.is_guessed
-                    && held.owner.and_then(|id| catalog.get(id)).is_none_or(CatalogEntry::has_converged)
+                    && held.owner.and_then(|id| catalog.get(id)).is_none_or(|object| {
+                        let first = object.history.entries().first().filter(|first| first.converged);
+                        object.has_converged()
+                            || (!object.is_deleted()
+                                && first.is_some_and(|it| it.revision.get(key).is_none()))
+                    })
             }
             None => clusters.open[&key.name].foreign && !lacks_config,
         };

@@ -76,11 +76,12 @@ fn a_deleted_cluster_that_a_route_names_is_there_for_proxies_that_return_late() 
 }
 
 #[test]
-fn proxies_that_never_return_block_a_deletion_only_for_a_while() {
+fn a_deletion_stays_blocked_for_as_long_as_a_route_with_no_proxies_names_its_cluster() {
     let mut model = with_a_blocked_deletion_and_no_proxy();
-    model.pass(200 * SECOND);
+    model.pass(3 * DRAIN_TIME);
     assert!(model.world.verdict("x").contains("Blocked"));
-    model.pass(101 * SECOND);
+    model.apply(&Delete(1));
+    model.pass(6 * SECOND);
     assert_eq!(model.world.verdict("x"), "gone");
 }
 

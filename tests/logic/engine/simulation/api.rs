@@ -206,8 +206,15 @@ impl Api {
 
     pub(super) fn describe_stored(&self) -> String {
         let generation = |(content, marks): &(Content, Marks)| {
-            let Marks { converged, accepted, held_up, draining } = *marks;
-            let marks = [(converged, "T"), (accepted, "a"), (held_up, "h"), (draining, "d")];
+            let Marks { converged, accepted, held_up, draining, after_gap, discarded } = *marks;
+            let marks = [
+                (converged, "T"),
+                (accepted, "a"),
+                (held_up, "h"),
+                (draining, "d"),
+                (after_gap, "g"),
+                (discarded, "x"),
+            ];
             format!(
                 " {}{}",
                 content.generation,

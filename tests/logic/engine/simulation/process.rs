@@ -150,7 +150,12 @@ impl Process {
             self.take(object.clone(), stored.cloned().map(Stored::into_past).unwrap_or_default(), now);
         }
         for (uid, stored) in api.revisions.iter().filter(|_| is_first) {
-            if !self.known.contains_key(uid) {
+            if self.known.contains_key(uid) {
+                continue;
+            }
+            if stored.was_deleted() {
+                stored.clone().recall(&mut self.engine, now);
+            } else {
                 let (meta, validated, past) = stored.clone().into_object();
                 self.known.insert(uid.clone(), (meta.generation, meta.spec_digest));
                 self.engine.put_config(meta, validated, past, now);
