@@ -171,6 +171,12 @@ impl Catalog {
         self.objects.get(&id)
     }
 
+    /// The object of that namespace and name, unless it is deleted.
+    pub(super) fn find(&self, [namespace, name]: &[Arc<str>; 2]) -> Option<ObjectId> {
+        let is_it = |object: &CatalogEntry| object.precedence.name == *name && !object.is_deleted();
+        self.scopes.get(namespace)?.objects.iter().copied().find(|id| is_it(&self.objects[id]))
+    }
+
     pub(super) fn replacement_of(&self, id: ObjectId) -> Option<ObjectId> {
         self.get(id)?.replacement
     }
@@ -241,7 +247,9 @@ impl Catalog {
     /// Drops an object for good.
     pub(super) fn forget(&mut self, id: ObjectId) {
         if let Some(object) = self.remove(id) {
-            self.discarded.add(&object.namespace, object.history.into_discarded());
+            let name = [object.namespace.clone(), object.precedence.name];
+            let named = |it| Discarded { object: Some(name.clone()), ..it };
+            self.discarded.add(&object.namespace, object.history.into_discarded().map(named));
         }
     }
 

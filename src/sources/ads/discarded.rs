@@ -22,6 +22,8 @@ pub(super) struct Discarded {
     pub(super) revision: Arc<Revision>,
     /// Some proxy accepted all of it.
     pub(super) accepted: bool,
+    /// The namespace and name of its object, if that is gone.
+    pub(super) object: Option<[Arc<str>; 2]>,
 }
 
 #[derive(Default)]

@@ -60,7 +60,7 @@ impl Entry {
     }
 
     pub(super) fn into_discarded(self) -> Discarded {
-        Discarded { revision: self.revision, accepted: self.accepted }
+        Discarded { revision: self.revision, accepted: self.accepted, object: None }
     }
 
     pub(super) fn marks(&self) -> Marks {

@@ -32,7 +32,7 @@ impl Retired {
     }
 
     fn into_discarded(self) -> Discarded {
-        Discarded { revision: self.revision, accepted: self.may_be_running }
+        Discarded { revision: self.revision, accepted: self.may_be_running, object: None }
     }
 }
 

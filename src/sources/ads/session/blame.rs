@@ -232,7 +232,9 @@ impl Session {
             likeliest.retain(|item| changed(item));
         }
         let candidates = likeliest.len();
-        for likelier in [&is_new as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven] {
+        // A dropped resource is sent only because something needs it.
+        let is_chosen = |item: &Arc<Item>| self.is_chosen(item);
+        for likelier in [&is_new as &dyn Fn(&Arc<Item>) -> bool, &not_kept_back, &unproven, &is_chosen] {
             if likeliest.iter().any(|item| likelier(item)) {
                 likeliest.retain(|item| likelier(item));
             }

@@ -105,8 +105,8 @@ pub(super) struct InDrain {
     /// The objects whose clusters all stay.
     objects: HashSet<ObjectId>,
     pub(super) any_cluster: bool,
-    /// That includes deleted objects' clusters, because the proxy's subscriptions show that a listener is draining.
-    has_unknown_table: bool,
+    /// That includes deleted objects' clusters, because the listener's own object is not known to be deleted.
+    includes_deleted: bool,
     /// A cluster of uncertain content stays, and may use any endpoints and secrets.
     has_unknown_cluster: bool,
 }
@@ -123,12 +123,17 @@ impl Session {
 
     /// Notes that the listener `old` was replaced by `new`, or removed.
     pub(super) fn start_drain(&mut self, old: &Item, new: Option<&Item>) {
+        self.start_drain_for(old.owner, old, new);
+    }
+
+    /// The same, where `by` has taken over from the listener's object.
+    pub(super) fn start_drain_for(&mut self, by: Option<ObjectId>, old: &Item, new: Option<&Item>) {
         if !(self.node.is_envoy && old.key().ty.drains()) {
             return;
         }
         for key in old.references().iter().filter(|key| !new.is_some_and(|new| new.refers_to(key))) {
             if self.is_subscribed(key) {
-                self.drains.start(Use { of: Used::Resource(key.clone()), by: old.owner });
+                self.drains.start(Use { of: Used::Resource(key.clone()), by });
             }
         }
     }
@@ -201,7 +206,7 @@ impl Session {
         let has_unknown_table = self.startup.resumed
             && self.node.is_envoy
             && self.open_keys(ResourceType::Routes).any(is_unknown);
-        let mut in_drain = InDrain { has_unknown_table, ..InDrain::default() };
+        let mut in_drain = InDrain { includes_deleted: has_unknown_table, ..InDrain::default() };
         let mut next = Vec::new();
         for Use { of, by } in self.drains.uses.keys() {
             let key = match of {
@@ -212,6 +217,7 @@ impl Session {
                 }
                 Used::AnyCluster => {
                     in_drain.any_cluster = true;
+                    in_drain.includes_deleted |= by.is_some_and(|by| !catalog.is_deleted(by));
                     continue;
                 }
             };
@@ -225,10 +231,10 @@ impl Session {
                 && self.startup.resumed
                 && self.channel(key.ty).open.get(&key.name).is_some_and(|open| open.doubtful);
             // A proxy does not declare a table that it took from a response which it rejected.
-            in_drain.has_unknown_table |=
+            in_drain.includes_deleted |=
                 self.startup.resumed && key.ty == ResourceType::Routes && !self.has_some_version(key);
         }
-        in_drain.any_cluster |= in_drain.has_unknown_table;
+        in_drain.any_cluster |= in_drain.includes_deleted;
         while let Some(key) = next.pop() {
             if in_drain.keys.insert(key.clone()) {
                 next.extend(self.channel(key.ty).possible(&key.name).flat_map(|item| item.references()));
@@ -246,7 +252,7 @@ impl Session {
         in_drain.keys.contains(key)
             || ((in_drain.any_cluster || (!in_drain.objects.is_empty() && is_of_those_objects()))
                 && matches!(key.ty, ResourceType::Cluster | ResourceType::Endpoints)
-                && (in_drain.has_unknown_table || !self.is_of_deleted_object(catalog, key)))
+                && (in_drain.includes_deleted || !self.is_of_deleted_object(catalog, key)))
             || (in_drain.any_cluster && key.ty == ResourceType::Routes && self.is_only_subscribed(key))
             || (in_drain.has_unknown_cluster
                 && matches!(key.ty, ResourceType::Endpoints | ResourceType::Secret))

@@ -225,7 +225,8 @@ impl Session {
         let may_be_further = |entry: &Entry| {
             let mut later = entries.iter().rev().take_while(|later| !ptr::eq(*later, entry));
             let has = |item: &Arc<Item>| self.held(item.key()).is_some_and(|held| held.is_version_of(item));
-            self.startup.has_unknown_routing()
+            (self.startup.has_unknown_routing()
+                || (self.startup.resumed && self.choices.accepted(id).is_none()))
                 && (self.expects_any()
                     || later.any(|later| later.revision.beyond(Some(&entry.revision)).any(has)))
         };

@@ -139,9 +139,10 @@ impl Session {
     pub(super) fn is_routing_stalled(&self, catalog: &Catalog) -> bool {
         let wanted = ROUTING.into_iter().flat_map(|ty| self.open_keys(ty));
         self.has_unknown_routing(catalog)
-            && wanted
-                .filter_map(|key| self.wanted(catalog, &key))
-                .any(|item| matches!(self.wait_for_references(catalog, item), Some(Wait::Missing(_))))
+            && wanted.filter_map(|key| self.wanted(catalog, &key)).any(|item| {
+                (self.is_held_up(catalog, item) && !self.channel(item.key().ty).has(item))
+                    || matches!(self.wait_for_references(catalog, item), Some(Wait::Missing(_)))
+            })
     }
 
     /// Whether to keep `item` back for now.
@@ -213,11 +214,8 @@ impl Session {
     /// What may be working on the proxy in place of `item`, the likeliest last. A stand-in is a version of unknown content.
     pub(super) fn working_versions(&self, catalog: &Catalog, item: &Item) -> Vec<Arc<Item>> {
         let Some(latest) = self.replaced_by(item) else {
-            return self
-                .may_replace_unknown(catalog, item)
-                .then(|| Item::stand_in(item.key()))
-                .into_iter()
-                .collect();
+            let own = self.may_replace_unknown(catalog, item).then(|| item.key());
+            return self.renamed_unknown(catalog, item).into_iter().chain(own).map(Item::stand_in).collect();
         };
         // The proxy may yet reject the version that is on its way.
         let acked = self.held(latest.key()).filter(|acked| acked.digest != latest.digest);
@@ -254,6 +252,19 @@ impl Session {
         key.ty == Listener
             && self.held(key).is_none()
             && ((may_have_any && has_other()) || (listeners.is_guessed && had_others()))
+    }
+
+    /// The earlier name of a renamed listener, if the proxy may have arrived with an unknown version under that name.
+    pub(super) fn renamed_unknown<'a>(&self, catalog: &'a Catalog, listener: &Item) -> Option<&'a Key> {
+        let channel = self.channel(Listener);
+        let object =
+            catalog.get(listener.owner?).filter(|_| self.startup.resumed && listener.key().ty == Listener)?;
+        let entries = object.history.entries().iter().rev().skip(1).filter(|entry| entry.may_be_running());
+        let earlier =
+            entries.flat_map(|entry| &entry.revision.items).filter(|old| old.shares_address_with(listener));
+        earlier.map(|old| old.key()).find(|old| {
+            (channel.is_guessed || channel.is_foreign(&old.name)) && self.winner(catalog, old).is_none()
+        })
     }
 
     /// `serving` is the version that works, if there is one.

@@ -159,6 +159,8 @@ impl Session {
             {
                 plan.omits_protected = true;
                 false
+            } else if waiting.iter().any(|new| self.renamed_unknown(catalog, new) == Some(&key)) {
+                false
             } else if displaced(&additions)
                 || displaced(&applied)
                 || (self.held(&key).is_none() && ty == ResourceType::Listener)

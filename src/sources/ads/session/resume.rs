@@ -5,6 +5,7 @@ use std::{mem, sync::Arc};
 use super::{Session, drains::Used, recognition::Running};
 use crate::{
     model::resource::{Key, Protocol, ResourceType},
+    rollout::ledger::ObjectId,
     sources::ads::{
         catalog::Catalog,
         channel::Channel,
@@ -188,23 +189,32 @@ impl Session {
             while let Some(revision) = all.next() {
                 // A proxy that is held up may have taken the last one's listeners, and then gone back.
                 let last = (!object.is_held_up()).then_some(revision);
-                self.resume_drains_of(catalog, revision, all.peek().copied().or(last).map(Arc::as_ref));
+                self.resume_drains_of(catalog, None, revision, all.peek().copied().or(last).map(Arc::as_ref));
             }
         }
         for discarded in catalog.discarded_for(&self.node.namespace).filter(|it| it.accepted) {
-            self.resume_drains_of(catalog, &discarded.revision, Some(&discarded.revision));
+            let replacement = discarded.object.as_ref().and_then(|name| catalog.find(name));
+            self.resume_drains_of(catalog, replacement, &discarded.revision, Some(&discarded.revision));
         }
     }
 
     /// The proxy may have gone from `revision` to `next`, or may yet go from it to what it should have now.
-    fn resume_drains_of(&mut self, catalog: &Catalog, revision: &Revision, next: Option<&Revision>) {
+    /// `replacement` has the name of an object that is gone.
+    fn resume_drains_of(
+        &mut self,
+        catalog: &Catalog,
+        replacement: Option<ObjectId>,
+        revision: &Revision,
+        next: Option<&Revision>,
+    ) {
         if !self.is_selected_by(revision) {
             return;
         }
         let next = next.filter(|next| self.is_selected_by(next));
         for old in revision.items.iter().filter(|item| item.key().ty.drains()) {
             let wanted = self.wanted(catalog, old.key()).cloned();
-            self.start_drain(old, wanted.as_deref());
+            let by = replacement.or(old.owner);
+            self.start_drain_for(by, old, wanted.as_deref());
             // A route table that the present listener names is not draining.
             let is_cluster = |key: &&Key| key.ty == ResourceType::Cluster;
             let new = next.and_then(|next| next.get(old.key()));
@@ -214,7 +224,7 @@ impl Session {
                 .filter(is_cluster)
                 .any(|key| !new.is_some_and(|new| new.refers_to(key)))
             {
-                self.start_drain(old, new.map(Arc::as_ref));
+                self.start_drain_for(by, old, new.map(Arc::as_ref));
             }
         }
     }

@@ -40,7 +40,11 @@ impl Session {
         }
         for key in listener.references().iter().filter(|key| key.ty == Routes) {
             let table = self.available(catalog, key).filter(|_| !self.has_some_version(key));
-            if let Some(table) = table.cloned() {
+            let is_worse = |table: &&Arc<Item>| {
+                self.checked_tables.get(key).is_some()
+                    && self.unsupplied_clusters(catalog, table).next().is_some()
+            };
+            if let Some(table) = table.filter(|table| !is_worse(table)).cloned() {
                 self.checked_tables.0.insert(key.clone(), table);
             }
         }

@@ -333,3 +333,105 @@ fn a_renamed_listener_does_not_take_back_a_route_table_that_is_on_its_way() {
         Steps(20),
     ]);
 }
+
+/// Object 0 has a cluster, and object 1 has inline routes to it.
+fn with_a_route_across_objects(then: &[Event]) -> Vec<Event> {
+    [&[Edit(0, clusters(PLAIN, None)), Edit(1, only(inline_route(0))), Steps(60)], then].concat()
+}
+
+#[test]
+fn a_named_cluster_outlasts_its_deletion_and_any_time_with_no_proxies() {
+    let west = Spec { zone: Some("west"), ..clusters(PLAIN, None) };
+    for replacement in [None, Some(Spec::default()), Some(west)] {
+        let mut events = with_a_route_across_objects(&[Delete(0), Crash, Pass(700)]);
+        events.extend(replacement.map(|spec| Edit(0, spec)));
+        check(&[&events[..], &[Pass(700), Crash]].concat());
+    }
+}
+
+#[test]
+fn a_finished_deletion_is_stored_for_a_proxy_that_was_away() {
+    check(&with_a_route_across_objects(&[
+        Delete(0),
+        Toggle(0),
+        Edit(1, with_front(inline_route(2), clusters(PLAIN, None))),
+        Steps(60),
+        Toggle(1),
+        Toggle(2),
+        Restart(1),
+        Restart(2),
+        Pass(12),
+        Steps(60),
+        Pass(12),
+        Crash,
+    ]));
+}
+
+#[test]
+fn a_deleted_objects_draining_listener_keeps_its_cluster_across_a_crash() {
+    let mut model = run(&with_a_route_across_objects(&[Delete(1), Pass(6), Steps(60)]));
+    assert_eq!(model.world.verdict("y"), "gone");
+    model = run_on(model, &[Crash, Edit(0, clusters(None, PLAIN))]);
+    assert_eq!(model.world.verdict("y"), "gone");
+    model.finish();
+    model.apply(&Crash);
+    assert_eq!(model.stored.values().filter(|it| !it.generations.is_empty()).count(), 1);
+}
+
+#[test]
+fn a_crash_does_not_bring_deleted_config_back_through_an_invalid_object_of_that_name() {
+    let mut model =
+        run(&[Edit(0, clusters(PLAIN, None)), Steps(60), Delete(0), Pass(6), EditInvalidly(0), Crash]);
+    model.finish();
+    let cluster = Key::new(ResourceType::Cluster, "c0");
+    assert!(model.world.peers.iter().all(|peer| peer.proxy.running(&cluster).is_none()));
+}
+
+#[test]
+fn a_named_cluster_of_a_rejected_first_generation_outlasts_a_deletion_and_a_crash() {
+    check(&[
+        Edit(0, clusters(Some((1, Some(BAD))), Some((1, None)))),
+        Edit(1, only(inline_route(0))),
+        Steps(90),
+        Delete(0),
+        Crash,
+    ]);
+}
+
+#[test]
+fn a_listener_is_renamed_in_a_response_that_is_rejected_for_another_object() {
+    check(&[
+        Edit(0, with_front(inline_route(0), clusters(PLAIN, None))),
+        Steps(60),
+        Edit(0, only(Front { renamed: true, ..table_route(3) })),
+        Edit(1, with_front(inline_route(4), clusters(None, PLAIN))),
+    ]);
+}
+
+#[test]
+fn a_listener_of_unknown_content_stays_while_its_renamed_replacement_has_a_misspelt_cluster() {
+    for is_delta in [false, true] {
+        let to = |front| Edit(0, with_front(front, clusters(PLAIN, PLAIN)));
+        let events = [
+            to(inline_route(0)),
+            Steps(60),
+            Toggle(0),
+            to(inline_route(1)),
+            Steps(60),
+            Pass(12),
+            Pass(700),
+            to(Front { renamed: true, ..tcp_proxy(7) }),
+            Steps(60),
+        ];
+        let mut model = run_on(Model::new([is_delta; 3], true), &events);
+        model.finish();
+        assert!((0..3).all(|peer| model.world.serves(peer)), "{is_delta}");
+    }
+}
+
+#[test]
+fn a_listener_of_unknown_content_drains_with_a_deleted_objects_cluster() {
+    let to = |front| Edit(1, with_front(front, clusters(PLAIN, None)));
+    let events = [Toggle(0), to(inline_route(2)), Steps(60), Pass(12), Pass(700), Delete(0)];
+    run_on(Model::new([true; 3], true), &with_a_route_across_objects(&events)).finish();
+}
