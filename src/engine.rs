@@ -96,6 +96,8 @@ pub struct Engine {
     acks: Vec<Acks>,
     /// By UID. `None` where nothing is stored.
     last_good_updates: Option<BTreeMap<String, LastGoodUpdate>>,
+    /// On a follower: the UIDs of the objects whose last good generation the leader may have missed.
+    fallbacks: BTreeSet<String>,
     /// The watch has listed again after an outage, during which a restore may have changed the stored revisions.
     is_relisted: bool,
     relistings: u64,
@@ -122,6 +124,7 @@ impl Engine {
             events: Vec::new(),
             acks: Vec::new(),
             last_good_updates: keep_last_good.then(BTreeMap::new),
+            fallbacks: BTreeSet::new(),
             is_relisted: false,
             relistings: 0,
             are_configs_loaded: false,

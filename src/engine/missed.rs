@@ -1,11 +1,16 @@
 //! Generations that this server never saw, because it started later or its watch was down. Another server may have
 //! served them, and may store them only after this one has read what is stored.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    time::Instant,
+};
 
-use super::{Engine, Kept, Record};
+use super::{Engine, Kept, LastGoodUpdate, Record};
 use crate::{
     model::{generation::Content, object::Meta},
+    rollout::ledger::ObjectId,
     sources::ads::{Marks, Past},
     validation::xdsconfig::Validated,
 };
@@ -34,6 +39,30 @@ impl Engine {
             }
         };
         stored.iter().filter(has_missed).map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// The UIDs of the objects for which [`Engine::fallback_to_store`] has had something since the last call.
+    pub fn take_fallbacks(&mut self) -> BTreeSet<String> {
+        mem::take(&mut self.fallbacks)
+    }
+
+    /// The last good generation of an object, if this follower has to store it because the leader has missed it.
+    pub fn fallback_to_store(&self, uid: &str) -> Option<LastGoodUpdate> {
+        let id = self.objects.id_of(uid).filter(|_| self.is_following())?;
+        let meta = &self.objects.get(id).filter(|record| !record.deleted)?.meta;
+        let generations = vec![self.ads.fallback_unknown_to_leader(id)?];
+        Some(LastGoodUpdate {
+            name: meta.name.clone(),
+            created: meta.created,
+            generations,
+            replaced_by: None,
+        })
+    }
+
+    pub(super) fn note_fallback(&mut self, id: ObjectId) {
+        if self.is_following() && self.ads.fallback_unknown_to_leader(id).is_some() {
+            self.fallbacks.extend(self.objects.get(id).map(|record| record.meta.uid.clone()));
+        }
     }
 
     pub fn knows(&self, uid: &str) -> bool {

@@ -50,6 +50,7 @@ impl Engine {
     pub(super) fn announce_marks(&mut self) {
         for id in self.ads.take_marked(&mut self.ledger) {
             self.objects.stale.insert(id);
+            self.note_fallback(id);
             self.announce_marks_of(id);
         }
     }

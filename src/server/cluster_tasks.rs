@@ -22,7 +22,7 @@ use crate::{
         store::{
             census::Census,
             freshness,
-            revisions::Revisions,
+            revisions::{Revisions, follower},
             secrets, servers,
             servers::{OtherServers, Registration},
             services,
@@ -110,6 +110,10 @@ impl Cluster {
         let checks = freshness::run(self.shared.clone(), self.client.clone(), revisions.client(), schema);
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(checks).map(drop));
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(watch).map(drop));
+        if !self.shared.leadership.is_alone() {
+            let fallbacks = follower::run(self.shared.clone(), revisions.client());
+            tasks.spawn(self.stop.clone().run_until_cancelled_owned(fallbacks).map(drop));
+        }
         let services = services::run(self.shared.clone(), self.client.clone());
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(services).map(drop));
         for namespace in settings.secret_namespaces.iter().collect::<BTreeSet<_>>() {

@@ -179,6 +179,15 @@ impl Server {
         kept
     }
 
+    /// An earlier generation that is served in place of the latest, and that the leader may never have seen.
+    pub fn fallback_unknown_to_leader(&self, id: ObjectId) -> Option<KeptGeneration> {
+        let object = self.catalog.get(id).filter(|object| !object.is_deleted())?;
+        object.history.good_unknown_to_leader().filter(|good| {
+            good.revision.generation < object.generation
+                && (object.applied().is_none() || object.is_held_up())
+        })
+    }
+
     /// Whether an object that reaches this namespace has the resource.
     pub fn supplies(&self, namespace: &str, key: &Key) -> bool {
         self.catalog.supplies(namespace, key)

@@ -159,6 +159,26 @@ fn deleted_revisions_are_written_again() {
     assert!(cluster.audit().iter().all(|request| request.code != 403));
 }
 
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn a_deleted_listener_that_names_another_objects_cluster_stays_stored_for_one_drain_time() {
+    let cluster = Cluster::start();
+    let mut server = cluster.serve("--proxy-drain-time 15s");
+    let _envoy = Envoy::start(&server, "web", "");
+    cluster.apply(object("backends", &[config::cluster("c", 1)]));
+    cluster.apply(object("shop", &[config::inline_listener("web", 0, "c")]));
+    cluster.await_verdict("xds/shop", "1 UpToDate: 1/1");
+    cluster.kubectl("delete xds/shop");
+    let discarded = || stored(&cluster, "rollcall.dev/discarded=true").len();
+    until("the label", discarded, |count| *count == 1);
+
+    crash(&mut server);
+    assert_eq!(discarded(), 1);
+    server.ask("wait xds/shop --for delete --timeout 30s").ok();
+    await_only(&cluster, 1, 1);
+    assert_eq!(discarded(), 0);
+}
+
 fn invalid_over_a_good_generation(cluster: &Cluster) -> (Server, Envoy) {
     let server = cluster.serve("--patience 3s --proxy-grace 1s");
     let envoy = Envoy::start(&server, "web", "");

@@ -1,6 +1,7 @@
 //! The generations that a restart needs, kept as `ControllerRevision`s in the root namespace.
 
 mod client;
+pub mod follower;
 pub mod format;
 mod inventory;
 mod queue;

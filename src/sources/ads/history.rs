@@ -148,6 +148,13 @@ impl History {
         self.good_position().map(|at| &self.entries[at].revision)
     }
 
+    /// The last good generation, if proxies have accepted it and the leader may never have seen it.
+    pub(super) fn good_unknown_to_leader(&self) -> Option<KeptGeneration> {
+        let good = &self.entries[self.good_position()?];
+        (good.accepted && !good.converged && !good.is_known_to_leader)
+            .then(|| KeptGeneration { revision: good.revision.clone(), marks: good.marks() })
+    }
+
     fn good_position(&self) -> Option<usize> {
         let rank = |entry: &Entry| (entry.is_proven(), !entry.is_held_up());
         let entries = self.entries.iter().enumerate().filter(|(_, entry)| entry.may_be_running());

@@ -94,3 +94,29 @@ fn an_envoy_that_moves_to_a_replica_without_the_api_server_keeps_its_config_and_
     cluster.await_verdict(&format!("xds/{FRONT}"), "2 UpToDate: 4/4");
     fleet.expect("green");
 }
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn a_follower_stores_a_good_generation_that_the_leader_never_saw() {
+    let cluster = Cluster::start();
+    let mut set = Set::start(&cluster, 2, "");
+    let mut fleet = Fleet::start([set.replicas[1].server.xds; 2], "");
+    let shop = |colour| object(FRONT, &front(colour, &[&backed_cluster(colour, colour)]));
+    cluster.apply(shop("blue"));
+    cluster.await_verdict(&format!("xds/{FRONT}"), "1 UpToDate: 2/2");
+    fleet.start_traffic("blue");
+
+    set.replicas[0].line.send_replace(false);
+    cluster.apply(shop("green"));
+    fleet.expect("green");
+    cluster.apply(object(FRONT, &[unused("", 1)]));
+    fleet.until("the revision of generation 2", || cluster.revisions(), |stored| stored.contains(&2));
+    assert_eq!(set.replicas[1].server.metric("rollcall_leader"), Some(0.0));
+
+    for replica in [0, 1] {
+        set.server(replica).process.kill();
+    }
+    set.server(1).start_again();
+    cluster.await_verdict(&format!("xds/{FRONT}"), "3 Invalid");
+    fleet.expect_of_newcomers(&set.replicas[1].server, "green");
+}

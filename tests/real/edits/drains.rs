@@ -65,3 +65,19 @@ fn the_old_cluster_goes_when_the_drain_ends() {
         assert!(rig.fleet.envoys.iter().all(|envoy| envoy.request() == new));
     }
 }
+
+#[test]
+#[ignore = "needs real components: run tests/real.sh"]
+fn the_cluster_of_a_deleted_listener_stays_for_its_open_connections_through_a_restart() {
+    let (web, blue) = ([inline_listener("web", 0, "blue")], [backed_cluster("blue", "blue")]);
+    let mut rig = Rig::without_traffic(&[(FRONT, &web), ("backends", &blue)], "", "");
+    rig.delete(FRONT);
+    rig.server.ask(&format!("wait xds/{FRONT} --for delete --timeout 60s")).ok();
+    rig.restart_server();
+    rig.server.ask(&format!("wait xds/{FRONT} --for delete --timeout 0s")).ok();
+
+    rig.put("backends", &[backed_cluster("green", "green")]);
+    rig.await_verdict("backends", &["2 UpToDate: 2/2", "Draining"]);
+    rig.flush();
+    assert_eq!(rig.fleet.has_cluster("blue"), [true; 2]);
+}

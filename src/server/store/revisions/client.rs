@@ -112,7 +112,11 @@ impl Client {
     }
 
     pub(super) async fn list(&self, params: ListParams) -> anyhow::Result<Inventory> {
-        let (client, params) = (self.api.clone().into_client(), params.labels(UID_LABEL));
+        self.list_by(params.labels(UID_LABEL)).await
+    }
+
+    async fn list_by(&self, params: ListParams) -> anyhow::Result<Inventory> {
+        let client = self.api.clone().into_client();
         let mut inventory = Inventory::default();
         kubernetes::visit_metadata(&client, self.api.resource_url(), &params, |it| inventory.note(&it))
             .await?;
@@ -142,6 +146,19 @@ impl Client {
         for name in entries.keys().filter(|name| !wanted.contains(*name)).cloned().collect::<Vec<_>>() {
             self.delete(&name).await?;
             entries.remove(&name);
+        }
+        Ok(())
+    }
+
+    /// Writes those of the generations that are not stored, and changes nothing else.
+    pub(super) async fn add(&self, uid: &str, last_good: &LastGoodUpdate) -> anyhow::Result<()> {
+        let mut entries =
+            self.list_by(ListParams::default().labels(&format!("{UID_LABEL}={uid}"))).await?.take(uid);
+        for kept in &last_good.generations {
+            let number = kept.revision.generation;
+            if inventory::whole(&entries).all(|stored| stored.kept.generation != number) {
+                self.store_generation(uid, last_good, kept, number, &mut entries).await?;
+            }
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ pub(in crate::sources::ads) struct Entry {
     held_up_by: BTreeSet<Arc<str>>,
     /// The replicas that have such proxies. [`LEADER`] stands for the leader, and for an earlier run.
     held_up_elsewhere: BTreeSet<Arc<str>>,
+    /// It was read from the store, or the leader has reported on it.
+    pub(in crate::sources::ads) is_known_to_leader: bool,
     /// Its selector has changed, and is not known to match any proxy.
     pub(in crate::sources::ads) selects_nobody: bool,
     /// The next generation took away something that other resources may name.
@@ -35,6 +37,7 @@ impl Entry {
             accepted: marks.accepted || marks.converged,
             held_up_by: BTreeSet::new(),
             held_up_elsewhere: marks.held_up.then(|| LEADER.into()).into_iter().collect(),
+            is_known_to_leader: marks != Marks::default(),
             selects_nobody: false,
             has_dropped: false,
             drains: false,
@@ -63,7 +66,7 @@ impl Entry {
         Discarded { revision: self.revision, accepted: self.accepted, object: None }
     }
 
-    pub(super) fn marks(&self) -> Marks {
+    pub(in crate::sources::ads) fn marks(&self) -> Marks {
         Marks {
             converged: self.converged,
             accepted: self.accepted,
@@ -106,6 +109,7 @@ impl Entry {
     pub(in crate::sources::ads) fn hear(&mut self, replica: &Arc<str>, mark: &Mark) -> bool {
         let before = (self.accepted, self.held_up_elsewhere.is_empty(), self.selects_nobody);
         self.accepted |= mark.accepted;
+        self.is_known_to_leader |= &**replica == LEADER;
         self.selects_nobody &= !mark.selects;
         if !mark.held_up {
             self.held_up_elsewhere.remove(replica);

@@ -199,7 +199,12 @@ impl Session {
             }
             Cause::Suspect { .. } => None,
         };
-        self.channel(key.ty).stuck.as_deref().map(str::to_owned).or_else(rejection)
+        let lack = || {
+            let item = self.available(catalog, key)?;
+            let Wait::Missing(missing) = self.wait_for_references(catalog, item)? else { return None };
+            self.describe_missing(catalog, item, &missing)
+        };
+        self.channel(key.ty).stuck.as_deref().map(str::to_owned).or_else(rejection).or_else(lack)
     }
 
     /// Whether the proxy has subscribed to this, or will when it has what it has subscribed to.

@@ -1,6 +1,6 @@
 //! What a reconnecting proxy brings with it.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use super::{Session, drains::Used, recognition::Running};
 use crate::{
@@ -129,7 +129,7 @@ impl Session {
         // An unknown cluster is then more likely of config that is missing, and goes when that is plainly removed.
         let lacks_config = catalog.incomplete.is_some()
             || objects().any(|(_, object)| object.is_deleted() && object.past_unknown);
-        let with_gaps: Vec<_> =
+        let with_gaps: BTreeSet<_> =
             objects().filter(|(_, object)| object.gap.is_some()).map(|(id, _)| id).collect();
         let clusters = self.channel(ResourceType::Cluster);
         let was_left = |key: &Key| match clusters.held(&key.name) {
@@ -145,9 +145,12 @@ impl Session {
             }
             None => clusters.open[&key.name].foreign && !lacks_config,
         };
-        let unwanted =
-            self.open_keys(ResourceType::Cluster).filter(|key| self.winner(catalog, key).is_none());
-        for key in unwanted.filter(was_left).collect::<Vec<_>>() {
+        let may_be_in_use = |key: &Key| match self.winner(catalog, key) {
+            // An unknown version does not show whose it is.
+            Some(it) => clusters.is_foreign(&key.name) && it.owner.is_some_and(|id| with_gaps.contains(&id)),
+            None => was_left(key),
+        };
+        for key in self.open_keys(ResourceType::Cluster).filter(may_be_in_use).collect::<Vec<_>>() {
             self.keep_for_unknown_drain(Used::Resource(key));
         }
         for id in with_gaps {

@@ -65,7 +65,8 @@ impl Session {
             _ if !self.node.is_envoy => Vec::new(),
             Routes if self.unsupplied_clusters(catalog, &item).next().is_some() => {
                 // The checked version goes first, so that the proxy has a table to stay on if it rejects this one.
-                if let Some(checked) = self.checked_tables.get(item.key()) {
+                let earlier = self.earlier_table(catalog, item.key());
+                if let Some(checked) = earlier.or_else(|| self.checked_tables.get(item.key())) {
                     return checked.clone();
                 }
                 self.to_check_in_table(catalog, &item)
@@ -74,6 +75,23 @@ impl Session {
             _ => Vec::new(),
         };
         if clusters.is_empty() { item } else { item.original().checking(clusters) }
+    }
+
+    /// For a proxy that arrived with a listener which still waits for this table: the last version whose clusters it has.
+    fn earlier_table<'a>(&self, catalog: &'a Catalog, key: &Key) -> Option<&'a Arc<Item>> {
+        let is_awaited = self.startup.resumed
+            && self.channel(Routes).acked_version.is_none()
+            && !self.has_some_version(key);
+        let objects = catalog.claimants(&self.node.namespace, key).filter(|_| is_awaited);
+        let entries =
+            objects.filter_map(|id| catalog.get(id)).flat_map(|it| it.history.entries().iter().rev());
+        let has_clusters = |table: &&Arc<Item>| {
+            table.references().iter().all(|it| it.ty != Cluster || self.has_some_version(it))
+        };
+        entries
+            .filter(|entry| entry.may_be_running() && self.is_selected_by(&entry.revision))
+            .filter_map(|entry| entry.revision.get(key).filter(|table| !self.rejections.withholds(table)))
+            .find(has_clusters)
     }
 
     fn to_check_in_table(&self, catalog: &Catalog, table: &Item) -> Vec<Key> {

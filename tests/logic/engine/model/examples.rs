@@ -12,7 +12,10 @@ use super::{
         Front, Spec, TCP,
     },
 };
-use crate::engine::world::{DRAIN_TIME, SECOND};
+use crate::{
+    engine::world::{DRAIN_TIME, SECOND},
+    support::config::{eds_cluster, inline_listener},
+};
 
 #[test]
 fn a_cluster_that_a_held_up_objects_old_routes_may_name_is_blocked() {
@@ -434,4 +437,19 @@ fn a_listener_of_unknown_content_drains_with_a_deleted_objects_cluster() {
     let to = |front| Edit(1, with_front(front, clusters(PLAIN, None)));
     let events = [Toggle(0), to(inline_route(2)), Steps(60), Pass(12), Pass(700), Delete(0)];
     run_on(Model::new([true; 3], true), &with_a_route_across_objects(&events)).finish();
+}
+
+#[test]
+fn a_listener_that_warms_through_a_crash_gets_the_table_that_it_was_sent_for() {
+    let to = |front| Edit(0, with_front(front, clusters(PLAIN, None)));
+    check(&[to(inline_route(0)), Steps(60), to(table_route(0)), Read(0), Crash, to(table_route(7))]);
+}
+
+#[test]
+fn a_new_listener_that_needs_a_blocked_cluster_is_blocked_too() {
+    let mut model = run(&[Edit(0, clusters(PLAIN, None)), Steps(60)]);
+    model.world.put("x", &[eds_cluster("c0", 1)]);
+    model.world.put("y", &[inline_listener("l1", 81, "c0")]);
+    model.world.pass(40 * SECOND);
+    assert!(model.world.verdict("y").contains("Blocked"), "{}", model.world.verdict("y"));
 }

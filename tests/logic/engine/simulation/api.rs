@@ -228,6 +228,21 @@ impl Api {
         format!("{}census {}", self.revisions.values().map(object).collect::<String>(), self.census)
     }
 
+    /// Adds those of the generations that are not stored.
+    pub(super) fn add(
+        &mut self,
+        uid: String,
+        LastGoodUpdate { name, created, generations, .. }: LastGoodUpdate,
+    ) {
+        let new = Stored { name, uid: uid.clone(), created, generations: Vec::new() };
+        let stored = &mut self.revisions.entry(uid).or_insert(new).generations;
+        for kept in &generations {
+            if let Err(at) = stored.binary_search_by_key(&kept.revision.generation, |(it, _)| it.generation) {
+                stored.insert(at, kept.to_past());
+            }
+        }
+    }
+
     pub(super) fn keep(
         &mut self,
         uid: String,

@@ -71,6 +71,8 @@ pub(super) struct Process {
     pub(super) unrecorded_until: Instant,
     /// When it exits, after SIGTERM.
     pub(super) leaving: Option<Instant>,
+    /// The objects whose last good generation it stores at the next tick, unless the leader has that.
+    fallbacks: BTreeSet<String>,
 }
 
 impl Process {
@@ -104,6 +106,7 @@ impl Process {
             lease_watch_stalled_until: now,
             unrecorded_until: now,
             leaving: None,
+            fallbacks: BTreeSet::new(),
         }
     }
 
@@ -215,6 +218,14 @@ impl Process {
         }
     }
 
+    fn store_fallbacks(&mut self, api: &mut Api) {
+        for uid in mem::replace(&mut self.fallbacks, self.engine.take_fallbacks()) {
+            if let Some(last_good) = self.engine.fallback_to_store(&uid) {
+                api.add(uid, last_good);
+            }
+        }
+    }
+
     pub(super) fn keep_state(&mut self, api: &mut Api, now: Instant) {
         if self.engine.take_relisted() || self.review_at.is_some_and(|at| at <= now) {
             self.recall_missed(api, now);
@@ -304,6 +315,9 @@ impl Sim {
         process.election.note_linked(&linked, now);
         if term.is_some() && reaches_api {
             process.keep_state(&mut self.api, now);
+        }
+        if reaches_api {
+            process.store_fallbacks(&mut self.api);
         }
         if process.election.has_joined() {
             let has_waited = now > *process.joined.get_or_insert(now) + Duration::from_secs(2);
