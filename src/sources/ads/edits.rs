@@ -217,7 +217,9 @@ impl Server {
     /// Drops a deleted object that no proxy holds any more. Returns the generations to store for one more drain time.
     pub fn forget(&mut self, id: ObjectId) -> Vec<KeptGeneration> {
         let mut kept = if self.catalog.is_linked_to_others(id) { self.kept(id) } else { Vec::new() };
-        kept.iter_mut().for_each(|kept| kept.marks.discarded = true);
+        for kept in &mut kept {
+            kept.marks.discarded = true;
+        }
         self.catalog.forget(id);
         self.unselected.remove(&id);
         self.named_deletions.remove(&id);

@@ -19,32 +19,42 @@ impl Catalog {
             return Vec::new();
         };
         let lacks = |referrer: &ObjectId, key: &Key| {
-            self.get(*referrer).is_some_and(|it| !it.is_deleted() && !self.supplies(&it.namespace, key))
+            let other = &self.objects[referrer];
+            !(other.is_deleted()
+                || self.supplies(&other.namespace, key)
+                || self.supplies(&object.namespace, key))
         };
         let mut seen = BTreeSet::new();
         let in_use = object.history.retired().rev().filter(|revision| {
             let keys = revision.items.iter().map(|item| item.key());
             let last: Vec<_> =
                 keys.filter(|key| key.ty == ResourceType::Cluster && seen.insert(*key)).collect();
-            last.into_iter()
-                .any(|key| self.dependants(&object.namespace, key).iter().any(|it| lacks(it, key)))
+            last.into_iter().any(|key| self.naming(&object.namespace, key).any(|(it, _)| lacks(it, key)))
         });
         in_use.map(|revision| revision.serial).collect()
     }
 
-    /// Whether a generation of this deleted object has a listener that names another object's cluster, or a cluster that
-    /// some generation of another object names.
+    /// Whether this deleted object took away a listener that names another object's cluster, or a cluster that some
+    /// generation of another object names.
     pub(in crate::sources::ads) fn is_linked_to_others(&self, id: ObjectId) -> bool {
         let Some(object) = self.get(id) else { return false };
+        let namespace = &object.namespace;
         let items = || object.history.revisions().flat_map(|revision| &revision.items);
-        let mut named = items().filter(|item| item.key().ty.drains()).flat_map(|item| item.references());
-        if named.any(|key| key.ty == ResourceType::Cluster && self.supplies(&object.namespace, key)) {
+        let drains_to = |listener: &Key, cluster: &Key| {
+            let mut successors =
+                self.claimants(namespace, listener).filter_map(|id| self.objects[&id].serving());
+            cluster.ty == ResourceType::Cluster
+                && self.supplies(namespace, cluster)
+                && !successors.any(|it| it.get(listener).is_some_and(|it| it.refers_to(cluster)))
+        };
+        let mut listeners = items().filter(|item| item.key().ty.drains());
+        if listeners.any(|it| it.references().iter().any(|key| drains_to(it.key(), key))) {
             return true;
         }
-        let clusters: BTreeSet<_> =
-            items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster).collect();
+        let is_lost = |key: &&Key| key.ty == ResourceType::Cluster && !self.supplies(namespace, key);
+        let clusters: BTreeSet<_> = items().map(|item| item.key()).filter(is_lost).collect();
         let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
-        self.scopes_sharing_proxies(&object.namespace).filter(|_| !clusters.is_empty()).any(|scope| {
+        self.scopes_sharing_proxies(namespace).filter(|_| !clusters.is_empty()).any(|scope| {
             let mut referrers = clusters.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
             // Retired generations are not in the index.
             let others = scope.objects.iter().filter(|other| is_live(other));
@@ -55,6 +65,15 @@ impl Catalog {
                     .flat_map(|it| it.references())
                     .any(|key| clusters.contains(key))
         })
+    }
+
+    /// The resources that refer to `key`, and can reach the same proxy as an object of this namespace.
+    fn naming<'a>(
+        &'a self,
+        namespace: &str,
+        key: &'a Key,
+    ) -> impl Iterator<Item = &'a (ObjectId, Key)> + use<'a> {
+        self.scopes_sharing_proxies(namespace).filter_map(|scope| scope.referrers.get(key)).flatten()
     }
 
     /// The scopes whose objects can reach the same proxy as an object of this namespace.
@@ -70,9 +89,7 @@ impl Catalog {
         let clusters =
             object.history.items().map(|item| item.key()).filter(|key| key.ty == ResourceType::Cluster);
         let referrers = clusters.flat_map(|cluster| {
-            let scopes = self.scopes_sharing_proxies(&object.namespace);
-            let all = scopes.filter_map(|scope| scope.referrers.get(cluster));
-            all.flatten().map(move |(other, key)| (*other, key, cluster))
+            self.naming(&object.namespace, cluster).map(move |(other, key)| (*other, key, cluster))
         });
         let own = object.history.entries().last().map(|entry| &entry.revision.selector);
         let is_served = |(other, key, cluster): &(ObjectId, &Key, &Key)| {

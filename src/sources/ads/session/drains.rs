@@ -58,6 +58,10 @@ impl Drains {
         self.uses.is_empty()
     }
 
+    pub(super) fn names(&self, key: &Key) -> bool {
+        self.uses.keys().any(|used| matches!(&used.of, Used::Resource(it) if it == key))
+    }
+
     fn start(&mut self, used: Use) {
         self.inherited.remove(&used);
         self.uses.insert(used, false);

@@ -223,7 +223,7 @@ impl Session {
         earlier
     }
 
-    /// Dropped clusters that some route names, from generations that no proxy has accepted whole or rejected.
+    /// Dropped clusters that some route or draining listener names, from generations that no proxy has accepted whole or rejected.
     fn unaccepted_but_named(&self, catalog: &Catalog, ty: ResourceType, present: &ByName) -> Vec<Arc<Item>> {
         if ty != ResourceType::Cluster || self.protocol == Protocol::Delta {
             return Vec::new();
@@ -235,7 +235,7 @@ impl Session {
         let is_named = |key: &Key| {
             key.ty == ty
                 && !present.contains_key(&key.name)
-                && catalog.referrers(&self.node.namespace, key).next().is_some()
+                && (catalog.referrers(&self.node.namespace, key).next().is_some() || self.drains.names(key))
         };
         entries.flat_map(|entry| &entry.revision.items).filter(|item| is_named(item.key())).cloned().collect()
     }

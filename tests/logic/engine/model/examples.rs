@@ -90,13 +90,18 @@ fn a_deletion_stays_blocked_for_as_long_as_a_route_with_no_proxies_names_its_clu
 
 #[test]
 fn a_cluster_that_a_new_route_took_up_during_its_drain_outlasts_the_drain_and_a_crash() {
+    // Object 2 is in the root namespace.
+    [1, 2].into_iter().for_each(take_up_a_draining_cluster);
+}
+
+fn take_up_a_draining_cluster(object: usize) {
     let mut model = run(&[
         Edit(0, Spec { clusters: [Some((1, None)), None], front: Some(inline_route(0)), ..Spec::default() }),
         Steps(60),
         Pass(2),
         Edit(0, Spec { clusters: [None, Some((1, None))], front: Some(inline_route(1)), ..Spec::default() }),
         Steps(60),
-        Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
+        Edit(object, Spec { front: Some(inline_route(0)), ..Spec::default() }),
         Steps(60),
     ]);
     model.pass(2 * DRAIN_TIME + 20 * SECOND);
