@@ -181,6 +181,15 @@ impl Catalog {
         self.get(id)?.replacement
     }
 
+    /// Like `replacement_of`, but also for an object whose deletion has finished, and that reached this namespace.
+    pub(super) fn replacement_in(&self, namespace: &str, id: ObjectId) -> Option<ObjectId> {
+        if let Some(object) = self.get(id) {
+            return object.replacement;
+        }
+        let is_its = |it: &&Discarded| it.revision.items.first().is_some_and(|item| item.owner == Some(id));
+        self.find(self.discarded_for(namespace).filter(is_its).find_map(|it| it.object.as_ref())?)
+    }
+
     /// Whether the object is deleted, and no other has its name.
     pub(super) fn is_deleted(&self, id: ObjectId) -> bool {
         self.get(self.replacement_of(id).unwrap_or(id)).is_none_or(CatalogEntry::is_deleted)

@@ -181,7 +181,9 @@ impl Model {
             );
         }
         // Deleted objects are stored for as long as proxies may need something of theirs.
-        for (uid, LastGoodUpdate { name, created, generations, .. }) in &self.stored {
+        let mut stored = Vec::from_iter(&self.stored);
+        stored.sort_by_key(|(_, last_good)| last_good.created);
+        for (uid, LastGoodUpdate { name, created, generations, .. }) in stored {
             if !generations.is_empty() && self.world.objects.values().all(|meta| meta.uid != *uid) {
                 let generations = generations.iter().map(KeptGeneration::to_past).collect();
                 let stored = Stored { name: name.clone(), uid: uid.clone(), created: *created, generations };

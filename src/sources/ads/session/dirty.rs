@@ -29,11 +29,17 @@ impl Session {
         let waiting = ROUTING.into_iter().flat_map(|ty| self.open_keys(ty));
         let awaited = waiting.filter_map(|key| {
             match self.wait_for_references(catalog, self.available(catalog, &key)?)? {
-                Wait::Ack(awaited) => Some(awaited).filter(|awaited| !is_open(self, awaited)),
+                Wait::Ack(awaited) => Some(awaited),
                 Wait::Missing(_) => None,
             }
         });
-        let awaited: Vec<_> = awaited.collect();
+        // The proxy asks for endpoints only once it has their cluster.
+        let with_clusters = |key: Key| {
+            let referrers = self.wanted_referrers(catalog, &key).map(|item| item.key().clone());
+            let clusters: Vec<_> = referrers.filter(|it| it.ty == ResourceType::Cluster).collect();
+            clusters.into_iter().chain([key])
+        };
+        let awaited: Vec<_> = awaited.flat_map(with_clusters).filter(|key| !is_open(self, key)).collect();
         for key in &awaited {
             self.refresh(catalog, key);
         }

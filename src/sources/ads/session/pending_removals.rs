@@ -173,7 +173,7 @@ impl Session {
                     } else {
                         unless_draining(&key)
                     };
-                    for id in [owner].into_iter().chain(catalog.replacement_of(owner)) {
+                    for id in [owner].into_iter().chain(catalog.replacement_in(&self.node.namespace, owner)) {
                         let known = pending_removals.entry(id).or_insert(PendingRemoval::Draining);
                         if *known < cause && !matches!(known, PendingRemoval::Pinned(_)) {
                             known.clone_from(&cause);

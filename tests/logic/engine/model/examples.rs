@@ -458,3 +458,12 @@ fn a_new_listener_that_needs_a_blocked_cluster_is_blocked_too() {
     model.world.pass(40 * SECOND);
     assert!(model.world.verdict("y").contains("Blocked"), "{}", model.world.verdict("y"));
 }
+
+#[test]
+fn a_new_object_is_not_true_while_a_proxy_keeps_the_cluster_of_a_deleted_one_of_that_name() {
+    let away = [Toggle(0), Toggle(1), Toggle(2), Pass(12)];
+    let recreate = [Delete(0), Pass(6), Edit(0, clusters(None, PLAIN)), Edit(1, only(table_route(0)))];
+    let mut model = run(&[&[Edit(0, clusters(PLAIN, None)), Steps(60)], &away[..], &recreate].concat());
+    model.finish();
+    model.world.expect("x", "1 Blocked");
+}
