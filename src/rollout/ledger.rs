@@ -48,6 +48,10 @@ use crate::model::{source::Source, timers::Timers};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u32);
 
+impl ObjectId {
+    pub const MIN: Self = Self(0);
+}
+
 /// One connection of a proxy to a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(u32);

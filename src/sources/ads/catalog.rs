@@ -112,6 +112,11 @@ impl CatalogEntry {
         self.history.items().chain(retired).filter(|item| item.is_placeholder())
     }
 
+    /// Whether it has something that expires after a drain time.
+    pub(super) fn has_timers(&self) -> bool {
+        self.gap.is_some() || self.history.retired().next().is_some()
+    }
+
     pub(super) fn has_converged(&self) -> bool {
         self.latest_entry().is_some_and(|entry| entry.converged)
     }
@@ -123,6 +128,10 @@ struct Scope {
     /// The value of `Catalog::changes` at this namespace's last change.
     version: u64,
     objects: BTreeSet<ObjectId>,
+    /// Those that are not deleted, by name. One that is replaced has its name until its grace period ends.
+    names: BTreeSet<(Arc<str>, ObjectId)>,
+    /// Those that have retired generations, which are not in the indexes below.
+    with_retired: BTreeSet<ObjectId>,
     claims: HashMap<Key, Vec<(Precedence, ObjectId)>>,
     /// How many of `claims` are not the first on their key.
     competing_claims: usize,
@@ -173,8 +182,8 @@ impl Catalog {
 
     /// The object of that namespace and name, unless it is deleted.
     pub(super) fn find(&self, [namespace, name]: &[Arc<str>; 2]) -> Option<ObjectId> {
-        let is_it = |object: &CatalogEntry| object.precedence.name == *name && !object.is_deleted();
-        self.scopes.get(namespace)?.objects.iter().copied().find(|id| is_it(&self.objects[id]))
+        let (first, id) = self.scopes.get(namespace)?.names.range((name.clone(), ObjectId::MIN)..).next()?;
+        (first == name).then_some(*id)
     }
 
     pub(super) fn replacement_of(&self, id: ObjectId) -> Option<ObjectId> {
@@ -237,6 +246,8 @@ impl Catalog {
         self.changes += 1;
         scope.version = self.changes;
         scope.objects.insert(id);
+        scope.names.extend((!object.is_deleted()).then(|| (object.precedence.name.clone(), id)));
+        scope.with_retired.extend(object.history.retired().next().map(|_| id));
         object.selectors().for_each(|selector| scope.selectors.add(selector));
         for item in object.history.items() {
             let claims = scope.claims.entry(item.key().clone()).or_insert_with(|| Vec::with_capacity(1));
@@ -269,6 +280,8 @@ impl Catalog {
         self.changes += 1;
         scope.version = self.changes;
         scope.objects.remove(&id);
+        scope.names.remove(&(object.precedence.name.clone(), id));
+        scope.with_retired.remove(&id);
         object.selectors().for_each(|selector| scope.selectors.remove(selector));
         for item in object.history.items() {
             if let Some(claims) = scope.claims.get_mut(item.key()) {

@@ -203,11 +203,7 @@ impl Server {
             object.history.may_drain |= may_drain;
             object.history.converge(at);
         });
-        if self
-            .catalog
-            .get(id)
-            .is_some_and(|object| object.gap.is_some() || object.history.retired().next().is_some())
-        {
+        if self.catalog.get(id).is_some_and(CatalogEntry::has_timers) {
             self.retirement.review(id);
         }
         self.changed.extend(concerns_streams.then_some(id));
@@ -233,7 +229,7 @@ impl Server {
         for id in self.changed.clone() {
             let Some(object) = self.catalog.get(id) else { continue };
             let may_drain = self.retirement.may_drain(&self.catalog.root, &object.namespace);
-            if object.history.retired().next().is_some() {
+            if object.has_timers() {
                 self.retirement.review(id);
             }
             if object.selects_nobody() {

@@ -148,8 +148,12 @@ impl Model {
         }
     }
 
-    fn crash(&mut self) {
+    fn store(&mut self) {
         self.stored.extend(self.world.engine.take_last_good_updates());
+    }
+
+    fn crash(&mut self) {
+        self.store();
         let census = self.world.engine.ledger().census().unwrap_or(3);
         for (peer, runs_unstored) in self.world.peers.iter().zip(&mut self.runs_unstored) {
             *runs_unstored |= !(peer.inbox.is_empty() && peer.outbox.is_empty());

@@ -107,3 +107,23 @@ fn one_keeps_a_generation_that_the_other_has_refused() {
     }
     assert!(world.runs(strict, &cluster("c", 1)) && world.runs(tolerant, &cluster("c", 2)));
 }
+
+#[test]
+fn one_that_reconnects_keeps_the_cluster_of_a_draining_listener_that_the_other_never_had() {
+    let mut world = World::new();
+    let [blue, green] = ["blue", "green"].map(|name| cluster(name, 1));
+    world.put("x", &[inline_listener("l", 80, "blue"), blue.clone(), green.clone()]);
+    let first = world.join("a", Delta);
+    world.put("x", &[inline_listener("l", 80, "green"), blue.clone(), green.clone()]);
+    world.pass(2 * SECOND);
+    world.join("a", Delta);
+    world.disconnect(first);
+    world.connect(first);
+    world.pass(2 * SECOND);
+
+    world.put("x", &[inline_listener("l", 80, "green"), green]);
+    world.pass(20 * SECOND);
+    assert!(world.runs(first, &blue));
+    world.pass(DRAIN_TIME);
+    assert!(!world.runs(first, &blue));
+}

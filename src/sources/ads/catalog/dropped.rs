@@ -56,8 +56,7 @@ impl Catalog {
         let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
         self.scopes_sharing_proxies(namespace).filter(|_| !clusters.is_empty()).any(|scope| {
             let mut referrers = clusters.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
-            // Retired generations are not in the index.
-            let others = scope.objects.iter().filter(|other| is_live(other));
+            let others = scope.with_retired.iter().filter(|other| is_live(other));
             let retired = others.flat_map(|other| self.objects[other].history.retired());
             referrers.any(|(other, _)| is_live(other))
                 || retired

@@ -20,7 +20,7 @@ pub(in crate::sources::ads) struct Entry {
     /// The replicas that have such proxies. [`LEADER`] stands for the leader, and for an earlier run.
     held_up_elsewhere: BTreeSet<Arc<str>>,
     /// It was read from the store, or the leader has reported on it.
-    pub(in crate::sources::ads) is_known_to_leader: bool,
+    pub(super) is_known_to_leader: bool,
     /// Its selector has changed, and is not known to match any proxy.
     pub(in crate::sources::ads) selects_nobody: bool,
     /// The next generation took away something that other resources may name.
@@ -66,7 +66,7 @@ impl Entry {
         Discarded { revision: self.revision, accepted: self.accepted, object: None }
     }
 
-    pub(in crate::sources::ads) fn marks(&self) -> Marks {
+    pub(super) fn marks(&self) -> Marks {
         Marks {
             converged: self.converged,
             accepted: self.accepted,

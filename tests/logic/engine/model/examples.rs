@@ -90,18 +90,13 @@ fn a_deletion_stays_blocked_for_as_long_as_a_route_with_no_proxies_names_its_clu
 
 #[test]
 fn a_cluster_that_a_new_route_took_up_during_its_drain_outlasts_the_drain_and_a_crash() {
-    // Object 2 is in the root namespace.
-    [1, 2].into_iter().for_each(take_up_a_draining_cluster);
-}
-
-fn take_up_a_draining_cluster(object: usize) {
     let mut model = run(&[
         Edit(0, Spec { clusters: [Some((1, None)), None], front: Some(inline_route(0)), ..Spec::default() }),
         Steps(60),
         Pass(2),
         Edit(0, Spec { clusters: [None, Some((1, None))], front: Some(inline_route(1)), ..Spec::default() }),
         Steps(60),
-        Edit(object, Spec { front: Some(inline_route(0)), ..Spec::default() }),
+        Edit(1, Spec { front: Some(inline_route(0)), ..Spec::default() }),
         Steps(60),
     ]);
     model.pass(2 * DRAIN_TIME + 20 * SECOND);
@@ -359,20 +354,31 @@ fn a_named_cluster_outlasts_its_deletion_and_any_time_with_no_proxies() {
 
 #[test]
 fn a_finished_deletion_is_stored_for_a_proxy_that_was_away() {
-    check(&with_a_route_across_objects(&[
-        Delete(0),
+    let away = [Toggle(0), Toggle(1), Toggle(2)];
+    let edits = [Delete(0), Edit(1, Spec::default()), Pass(590), Crash];
+    check(&with_a_route_across_objects(&[&away[..], &edits].concat()));
+}
+
+#[test]
+fn a_retired_cluster_that_the_root_namespace_names_is_known_beyond_the_drain_time() {
+    check(&[
+        Edit(1, with_front(inline_route(3), clusters(None, PLAIN))),
+        Edit(2, with_front(inline_route(4), clusters(Some((1, Some(2))), None))),
+        Edit(0, only(inline_route(4))),
+        Steps(20),
+        Edit(2, Spec::default()),
+        Edit(0, with_front(inline_route(0), clusters(PLAIN, None))),
+        Edit(1, only(inline_route(0))),
+        Steps(20),
+        Edit(0, Spec::default()),
+        Edit(0, Spec::default()),
+        Edit(2, only(inline_route(3))),
+        Converse(0),
         Toggle(0),
-        Edit(1, with_front(inline_route(2), clusters(PLAIN, None))),
-        Steps(60),
+        Pass(601),
         Toggle(1),
-        Toggle(2),
-        Restart(1),
-        Restart(2),
-        Pass(12),
-        Steps(60),
-        Pass(12),
-        Crash,
-    ]));
+        Steps(8),
+    ]);
 }
 
 #[test]
@@ -382,7 +388,7 @@ fn a_deleted_objects_draining_listener_keeps_its_cluster_across_a_crash() {
     model = run_on(model, &[Crash, Edit(0, clusters(None, PLAIN))]);
     assert_eq!(model.world.verdict("y"), "gone");
     model.finish();
-    model.apply(&Crash);
+    model.store();
     assert_eq!(model.stored.values().filter(|it| !it.generations.is_empty()).count(), 1);
 }
 
@@ -398,21 +404,28 @@ fn a_crash_does_not_bring_deleted_config_back_through_an_invalid_object_of_that_
 #[test]
 fn a_named_cluster_of_a_rejected_first_generation_outlasts_a_deletion_and_a_crash() {
     check(&[
-        Edit(0, clusters(Some((1, Some(BAD))), Some((1, None)))),
+        Edit(0, Spec { zone: Some("east"), ..clusters(Some((1, Some(BAD))), PLAIN) }),
         Edit(1, only(inline_route(0))),
-        Steps(90),
+        Crash,
+        Toggle(0),
         Delete(0),
+        Converse(0),
         Crash,
     ]);
 }
 
 #[test]
 fn a_listener_is_renamed_in_a_response_that_is_rejected_for_another_object() {
+    let blue = |version| Edit(0, with_front(inline_route(0), clusters(Some((version, None)), None)));
     check(&[
-        Edit(0, with_front(inline_route(0), clusters(PLAIN, None))),
-        Steps(60),
+        blue(1),
+        Steps(20),
+        blue(2),
+        Converse(0),
+        EditInvalidly(0),
         Edit(0, only(Front { renamed: true, ..table_route(3) })),
         Edit(1, with_front(inline_route(4), clusters(None, PLAIN))),
+        EditInvalidly(0),
     ]);
 }
 
@@ -466,4 +479,22 @@ fn a_new_object_is_not_true_while_a_proxy_keeps_the_cluster_of_a_deleted_one_of_
     let mut model = run(&[&[Edit(0, clusters(PLAIN, None)), Steps(60)], &away[..], &recreate].concat());
     model.finish();
     model.world.expect("x", "1 Blocked");
+}
+
+#[test]
+fn a_gap_in_the_generations_outlasts_a_crash_for_one_drain_time() {
+    let has_gap = |model: &mut Model| {
+        model.check();
+        model.store();
+        model.stored.values().flat_map(|it| &it.generations).any(|kept| kept.marks.after_gap)
+    };
+    let mut model = run(&[Edit(0, clusters(PLAIN, None)), Steps(60)]);
+    assert!(!has_gap(&mut model));
+    model.world.objects.values_mut().for_each(|meta| meta.generation += 1);
+    model =
+        run_on(model, &[Edit(0, clusters(PLAIN, PLAIN)), Steps(60), Crash, Toggle(0), Toggle(1), Toggle(2)]);
+    model.pass(20 * SECOND);
+    assert!(has_gap(&mut model));
+    model.pass(DRAIN_TIME);
+    assert!(!has_gap(&mut model));
 }
