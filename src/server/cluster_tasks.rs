@@ -111,7 +111,7 @@ impl Cluster {
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(checks).map(drop));
         tasks.spawn(self.stop.clone().run_until_cancelled_owned(watch).map(drop));
         if !self.shared.leadership.is_alone() {
-            let fallbacks = follower::run(self.shared.clone(), revisions.client());
+            let fallbacks = follower::run(self.shared.clone(), self.client.clone(), revisions.client());
             tasks.spawn(self.stop.clone().run_until_cancelled_owned(fallbacks).map(drop));
         }
         let services = services::run(self.shared.clone(), self.client.clone());

@@ -117,6 +117,7 @@ fn one_that_reconnects_keeps_the_cluster_of_a_draining_listener_that_the_other_n
     world.put("x", &[inline_listener("l", 80, "green"), blue.clone(), green.clone()]);
     world.pass(2 * SECOND);
     world.join("a", Delta);
+    world.pass(2 * SECOND);
     world.disconnect(first);
     world.connect(first);
     world.pass(2 * SECOND);

@@ -40,20 +40,28 @@ impl Catalog {
         let Some(object) = self.get(id) else { return false };
         let namespace = &object.namespace;
         let items = || object.history.revisions().flat_map(|revision| &revision.items);
+        let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
         let drains_to = |listener: &Key, cluster: &Key| {
             let mut successors =
                 self.claimants(namespace, listener).filter_map(|id| self.objects[&id].serving());
             cluster.ty == ResourceType::Cluster
-                && self.supplies(namespace, cluster)
+                && self.scopes_sharing_proxies(namespace).any(|scope| {
+                    scope.claims.get(cluster).into_iter().flatten().any(|(_, other)| is_live(other))
+                })
                 && !successors.any(|it| it.get(listener).is_some_and(|it| it.refers_to(cluster)))
         };
         let mut listeners = items().filter(|item| item.key().ty.drains());
         if listeners.any(|it| it.references().iter().any(|key| drains_to(it.key(), key))) {
             return true;
         }
-        let is_lost = |key: &&Key| key.ty == ResourceType::Cluster && !self.supplies(namespace, key);
+        // A proxy that rejects a new object's version needs the one that it has.
+        let is_lost = |key: &&Key| {
+            let others = self.claimants(namespace, key).filter(is_live);
+            let mut entries = others.flat_map(|other| self.objects[&other].history.entries());
+            key.ty == ResourceType::Cluster
+                && !entries.any(|it| it.accepted && it.revision.get(key).is_some())
+        };
         let clusters: BTreeSet<_> = items().map(|item| item.key()).filter(is_lost).collect();
-        let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
         self.scopes_sharing_proxies(namespace).filter(|_| !clusters.is_empty()).any(|scope| {
             let mut referrers = clusters.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
             let others = scope.with_retired.iter().filter(|other| is_live(other));

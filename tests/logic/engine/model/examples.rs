@@ -383,13 +383,16 @@ fn a_retired_cluster_that_the_root_namespace_names_is_known_beyond_the_drain_tim
 
 #[test]
 fn a_deleted_objects_draining_listener_keeps_its_cluster_across_a_crash() {
-    let mut model = run(&with_a_route_across_objects(&[Delete(1), Pass(6), Steps(60)]));
-    assert_eq!(model.world.verdict("y"), "gone");
-    model = run_on(model, &[Crash, Edit(0, clusters(None, PLAIN))]);
-    assert_eq!(model.world.verdict("y"), "gone");
-    model.finish();
-    model.store();
-    assert_eq!(model.stored.values().filter(|it| !it.generations.is_empty()).count(), 1);
+    for (object, name) in [(1, "y"), (2, "rollcall-system/z")] {
+        let routed = [Edit(0, clusters(PLAIN, None)), Edit(object, only(inline_route(0))), Steps(60)];
+        let mut model = run(&[&routed[..], &[Delete(object), Pass(6), Steps(60)]].concat());
+        assert_eq!(model.world.verdict(name), "gone");
+        model = run_on(model, &[Crash, Edit(0, clusters(None, PLAIN))]);
+        assert_eq!(model.world.verdict(name), "gone");
+        model.finish();
+        model.store();
+        assert_eq!(model.stored.values().filter(|it| !it.generations.is_empty()).count(), 1);
+    }
 }
 
 #[test]

@@ -220,7 +220,8 @@ impl Process {
 
     fn store_fallbacks(&mut self, api: &mut Api) {
         for uid in mem::replace(&mut self.fallbacks, self.engine.take_fallbacks()) {
-            if let Some(last_good) = self.engine.fallback_to_store(&uid) {
+            let exists = api.objects.iter().flatten().any(|object| object.meta.uid == uid);
+            if let Some(last_good) = self.engine.fallback_to_store(&uid).filter(|_| exists) {
                 api.add(uid, last_good);
             }
         }
