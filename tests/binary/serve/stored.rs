@@ -171,10 +171,16 @@ fn a_stored_generation_is_read_whole_without_validation_and_written_the_same() {
     let last_good = engine.take_last_good_updates().remove("1234").unwrap();
     let kept = KeptGeneration { marks: Marks::CONVERGED, ..last_good.generations[0].clone() };
     let mut expected = revision_in_format_1();
-    for (label, value) in [("accepted", "true"), ("held-up", "false"), ("draining", "false")] {
-        expected["metadata"]["labels"][format!("rollcall.dev/{label}")] = value.into();
+    for label in ["accepted", "held-up", "draining", "after-gap", "discarded"] {
+        expected["metadata"]["labels"][format!("rollcall.dev/{label}")] =
+            (label == "accepted").to_string().into();
     }
     assert_eq!(json!(format::encode_for_cluster("1234", &last_good, &kept, 7)), json!([expected]));
+
+    for marks in [Marks { after_gap: true, ..kept.marks }, Marks { discarded: true, ..kept.marks }] {
+        let revision = format::encode("1234", &last_good, &KeptGeneration { marks, ..kept.clone() });
+        assert_eq!(format::outline(&revision.metadata).unwrap().kept.marks, marks);
+    }
 }
 
 #[test]
