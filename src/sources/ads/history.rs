@@ -70,7 +70,7 @@ impl History {
         }
         let older = self.entries.iter().take_while(|entry| entry.revision.generation < revision.generation);
         let at = older.count().min(self.entries.len().saturating_sub(is_last_present.into()));
-        if marks.draining || (at == 0 && self.entries.first().is_some_and(|first| first.converged)) {
+        if marks.draining || (at == 0 && self.converged().is_some()) {
             return self.insert_retired(Entry::new(revision, marks));
         }
         self.entries.insert(at, Entry::new(revision, marks));
@@ -113,9 +113,13 @@ impl History {
     /// Whether some generation since the last that converged has no entry.
     pub(super) fn skips_generations(&self) -> bool {
         let numbers = self.entries.iter().map(|entry| entry.revision.generation);
-        let start =
-            self.entries.first().filter(|first| first.converged).map_or(0, |first| first.revision.generation);
+        let start = self.converged().map_or(0, |converged| converged.generation);
         [start].into_iter().chain(numbers.clone()).zip(numbers).any(|(before, next)| next > before + 1)
+    }
+
+    /// The last generation that converged.
+    pub(super) fn converged(&self) -> Option<&Arc<Revision>> {
+        self.entries.first().filter(|first| first.converged).map(|first| &first.revision)
     }
 
     pub(super) fn entries(&self) -> &[Entry] {
@@ -198,7 +202,7 @@ impl History {
                     && if entry.may_be_running() { has_dropped(*at) } else { is_taken_in_part(entry) })
         };
         let others = self.entries.iter().enumerate().rev().filter(is_needed).map(|(at, _)| at);
-        let converged = self.entries.first().filter(|first| first.converged).map(|_| 0);
+        let converged = self.converged().map(|_| 0);
         others.take(MAX_KEPT - 3 - self.retired.len()).chain(good).chain(converged).collect()
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use kube::core::Selector;
 
-use super::{Catalog, Scope};
+use super::{Catalog, Item, Scope};
 use crate::{
     model::resource::{Key, ResourceType},
     rollout::ledger::ObjectId,
@@ -40,38 +40,49 @@ impl Catalog {
         let Some(object) = self.get(id) else { return false };
         let namespace = &object.namespace;
         let items = || object.history.revisions().flat_map(|revision| &revision.items);
-        let is_live = |other: &ObjectId| !self.objects[other].is_deleted();
-        let drains_to = |listener: &Key, cluster: &Key| {
-            let mut successors =
-                self.claimants(namespace, listener).filter_map(|id| self.objects[&id].serving());
-            cluster.ty == ResourceType::Cluster
-                && self.scopes_sharing_proxies(namespace).any(|scope| {
-                    scope.claims.get(cluster).into_iter().flatten().any(|(_, other)| is_live(other))
-                })
-                && !successors.any(|it| it.get(listener).is_some_and(|it| it.refers_to(cluster)))
-        };
-        let mut listeners = items().filter(|item| item.key().ty.drains());
-        if listeners.any(|it| it.references().iter().any(|key| drains_to(it.key(), key))) {
+        if items().any(|item| item.key().ty.drains() && self.drains_to_live_cluster(namespace, item)) {
             return true;
         }
         // A proxy that rejects a new object's version needs the one that it has.
-        let is_lost = |key: &&Key| {
-            let others = self.claimants(namespace, key).filter(is_live);
-            let mut entries = others.flat_map(|other| self.objects[&other].history.entries());
-            key.ty == ResourceType::Cluster
-                && !entries.any(|it| it.accepted && it.revision.get(key).is_some())
+        let is_lost =
+            |key: &&Key| key.ty == ResourceType::Cluster && !self.has_accepted_version(namespace, key);
+        let lost: BTreeSet<_> = items().map(|item| item.key()).filter(is_lost).collect();
+        !lost.is_empty() && self.scopes_sharing_proxies(namespace).any(|scope| self.names_any(scope, &lost))
+    }
+
+    fn is_live(&self, id: ObjectId) -> bool {
+        !self.objects[&id].is_deleted()
+    }
+
+    /// Whether a deleted listener names a live object's cluster that the present listener of its name does not.
+    fn drains_to_live_cluster(&self, namespace: &str, listener: &Item) -> bool {
+        let is_of_live_object = |cluster: &Key| {
+            let claims = self.scopes_sharing_proxies(namespace).filter_map(|scope| scope.claims.get(cluster));
+            claims.flatten().any(|(_, id)| self.is_live(*id))
         };
-        let clusters: BTreeSet<_> = items().map(|item| item.key()).filter(is_lost).collect();
-        self.scopes_sharing_proxies(namespace).filter(|_| !clusters.is_empty()).any(|scope| {
-            let mut referrers = clusters.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
-            let others = scope.with_retired.iter().filter(|other| is_live(other));
-            let retired = others.flat_map(|other| self.objects[other].history.retired());
-            referrers.any(|(other, _)| is_live(other))
-                || retired
-                    .flat_map(|it| &it.items)
-                    .flat_map(|it| it.references())
-                    .any(|key| clusters.contains(key))
-        })
+        let is_still_named = |cluster: &Key| {
+            let served =
+                self.claimants(namespace, listener.key()).filter_map(|id| self.objects[&id].serving());
+            served.filter_map(|it| it.get(listener.key())).any(|present| present.refers_to(cluster))
+        };
+        let mut clusters = listener.references().iter().filter(|key| key.ty == ResourceType::Cluster);
+        clusters.any(|cluster| is_of_live_object(cluster) && !is_still_named(cluster))
+    }
+
+    /// Whether a live object has the resource in a generation that some proxy has accepted.
+    fn has_accepted_version(&self, namespace: &str, key: &Key) -> bool {
+        let live = self.claimants(namespace, key).filter(|id| self.is_live(*id));
+        let mut entries = live.flat_map(|id| self.objects[&id].history.entries());
+        entries.any(|entry| entry.accepted && entry.revision.get(key).is_some())
+    }
+
+    /// Whether any generation of a live object in the scope names one of these.
+    fn names_any(&self, scope: &Scope, keys: &BTreeSet<&Key>) -> bool {
+        let mut referrers = keys.iter().filter_map(|key| scope.referrers.get(*key)).flatten();
+        let live = scope.with_retired.iter().filter(|id| self.is_live(**id));
+        let retired = live.flat_map(|id| self.objects[id].history.retired()).flat_map(|it| &it.items);
+        referrers.any(|(id, _)| self.is_live(*id))
+            || retired.flat_map(|item| item.references()).any(|key| keys.contains(key))
     }
 
     /// The resources that refer to `key`, and can reach the same proxy as an object of this namespace.

@@ -159,9 +159,8 @@ impl Session {
         let instead = if self.rejections.is_rejected(id) && !self.rejections.is_inherited(id) {
             // The proxy has already fallen back, and need not be sent the rejected generation again.
             let kept = self.rejections.keeps_back(id).then_some(chosen).flatten();
-            let converged = history.entries().first().filter(|entry| entry.converged);
             let fallback = kept.or_else(|| self.choices.accepted(id)).or_else(|| history.good());
-            newest(history, [fallback, converged.map(|entry| &entry.revision)])
+            newest(history, [fallback, history.converged()])
         } else {
             newest(history, [before.as_ref().or_else(|| history.newest_running()), chosen, history.good()])
         };

@@ -147,6 +147,7 @@ impl Session {
             plan.changes.values().flatten().filter(|item| !channel.has(item)).cloned().collect();
         let open = channel.open.values().filter(|_| ty == ResourceType::Listener);
         let applied: Vec<_> = open.filter_map(|open| open.applied.clone()).collect();
+        let renamed: Vec<_> = waiting.iter().filter_map(|new| self.renamed_unknown(catalog, new)).collect();
         for key in unwanted {
             let open = &channel.open[&key.name];
             let displaced = |by: &[Arc<Item>]| {
@@ -159,7 +160,8 @@ impl Session {
             {
                 plan.omits_protected = true;
                 false
-            } else if waiting.iter().any(|new| self.renamed_unknown(catalog, new) == Some(&key)) {
+            } else if renamed.contains(&&key) {
+                // It goes on serving while its replacement waits.
                 false
             } else if displaced(&additions)
                 || displaced(&applied)

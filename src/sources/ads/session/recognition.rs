@@ -223,7 +223,8 @@ impl Session {
         earlier
     }
 
-    /// Dropped clusters that some route or draining listener names, from generations that no proxy has accepted whole or rejected.
+    /// Dropped clusters that some route or draining listener names, from generations that no proxy has accepted whole
+    /// or rejected.
     fn unaccepted_but_named(&self, catalog: &Catalog, ty: ResourceType, present: &ByName) -> Vec<Arc<Item>> {
         if ty != ResourceType::Cluster || self.protocol == Protocol::Delta {
             return Vec::new();

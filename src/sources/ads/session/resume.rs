@@ -7,7 +7,7 @@ use crate::{
     model::resource::{Key, Protocol, ResourceType},
     rollout::ledger::ObjectId,
     sources::ads::{
-        catalog::Catalog,
+        catalog::{Catalog, CatalogEntry},
         channel::Channel,
         item::{Item, Revision, same},
         request::Interest,
@@ -132,16 +132,15 @@ impl Session {
         let with_gaps: BTreeSet<_> =
             objects().filter(|(_, object)| object.gap.is_some()).map(|(id, _)| id).collect();
         let clusters = self.channel(ResourceType::Cluster);
+        let has_converged_without = |object: &CatalogEntry, key: &Key| {
+            object.has_converged()
+                || (!object.is_deleted()
+                    && object.history.converged().is_some_and(|it| it.get(key).is_none()))
+        };
         let was_left = |key: &Key| match clusters.held(&key.name) {
-            // Its object has converged without it, or has gone.
             Some(held) => {
-                !clusters.is_guessed
-                    && held.owner.and_then(|id| catalog.get(id)).is_none_or(|object| {
-                        let first = object.history.entries().first().filter(|first| first.converged);
-                        object.has_converged()
-                            || (!object.is_deleted()
-                                && first.is_some_and(|it| it.revision.get(key).is_none()))
-                    })
+                let object = held.owner.and_then(|id| catalog.get(id));
+                !clusters.is_guessed && object.is_none_or(|object| has_converged_without(object, key))
             }
             None => clusters.open[&key.name].foreign && !lacks_config,
         };
@@ -202,7 +201,7 @@ impl Session {
     }
 
     /// The proxy may have gone from `revision` to `next`, or may yet go from it to what it should have now.
-    /// `replacement` has the name of an object that is gone.
+    /// If the revision's object is gone, `replacement` is the one that has its name now.
     fn resume_drains_of(
         &mut self,
         catalog: &Catalog,
